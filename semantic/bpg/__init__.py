@@ -1,0 +1,1 @@
+"""BPG pictures, and the digital baseline that sends them."""

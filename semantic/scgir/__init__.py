@@ -1,0 +1,1 @@
+"""SC-GIR: a label-free semantic encoder, a channel coder and a task head."""

@@ -1,0 +1,1 @@
+"""Training of encoders, coders, heads and classifiers."""

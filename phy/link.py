@@ -1,0 +1,60 @@
+"""What every link gives its receiver, and the one equaliser that serves every scheme."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from semlink.phy.symbols import power
+
+
+@dataclass(frozen=True)
+class Reception:
+    """What arrived: `symbols ≈ channel · sent + noise`, with the pilots taken out."""
+
+    symbols: Tensor
+    """Received and not equalised: complex64 `[images, symbols]`."""
+    channel: Tensor
+    """The receiver's estimate of each symbol's gain: complex64 `[images, symbols]`."""
+    noise_variance: Tensor
+    """Of the complex noise, the estimate's error included: float32 `[images, symbols]`."""
+    delivered: Tensor
+    """False where the link lost an image's frame: bool `[images]`."""
+    airtime_s: float
+    """Spent on all these images, pilots included."""
+    signal_power: Tensor
+    """Measured mean power of the faded signal: float32 `[images]`."""
+    noise_power: Tensor
+    """Measured mean power of the noise: float32 `[images]`."""
+
+
+class Link(Protocol):
+    """Carries each image in k channel uses."""
+
+    def payload_symbols(self, k: int) -> int:
+        """How many of k channel uses are left for a scheme once the link has its pilots."""
+
+    def transmit(
+        self,
+        symbols: Tensor,
+        snr_db: float | Tensor,
+        *,
+        k: int | None = None,
+        first_image: int | None = None,
+    ) -> Reception:
+        """Send unit-power symbols `[images, payload_symbols(k)]` at a mean Es/N0 of `snr_db`."""
+
+
+def equalise(reception: Reception) -> tuple[Tensor, Tensor]:
+    """Undo the channel without bias.
+
+    Returns the symbols (complex64) and the variance of the noise left on each (float32), both
+    `[images, symbols]`. A symbol with no gain, or in a lost frame, is 0 with infinite variance.
+    """
+    gain = power(reception.channel)
+    erased = (gain < 1e-20) | ~reception.delivered[:, None]
+    gain = gain.masked_fill(erased, 1)
+    symbols = reception.symbols * (reception.channel.conj() * gain.reciprocal())
+    variance = reception.noise_variance / gain
+    return symbols.masked_fill(erased, 0), variance.masked_fill(erased, torch.inf)

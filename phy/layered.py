@@ -1,0 +1,199 @@
+"""A fast decoder for Sionna's 5G LDPC codes.
+
+Layered belief propagation in fixed point, one codeword in each lane of a vector. A codeword leaves
+its lane once it meets every check or runs out of iterations, and the next one takes its place.
+Lanes never interact, so a codeword's result does not depend on the batch.
+
+Inside, a belief is `_UNIT` times log p(0)/p(1). As in Sionna, a belief of zero decides for 1.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from semlink.phy import lanes
+from semlink.phy.errors import InputError
+from semlink.phy.kernels import helper, in_threads, kernel
+from semlink.phy.lanes import WIDTH, Lanes, Rows, excess, high_product, load, store
+from semlink.phy.sionna_fec import Encoder, graph, sent_positions
+
+ITERATIONS = 11
+
+# A bit joins at most 30 checks, so a belief stays within (20 + 30 * 16) * 64 = 32,000: an int16.
+_UNIT = 64
+_LLR_LIMIT = 20
+_MESSAGE_LIMIT = 16 * _UNIT
+
+_KEEP, _UNMET = range(2)
+
+_Indices: TypeAlias = NDArray[np.uint32]
+
+
+class LayeredDecoder:
+    """A replacement for Sionna's `LDPC5GDecoder(encoder)`.
+
+    The default number of `iterations` matches the block error rate of Sionna's 20 flooding
+    iterations. More decode more blocks, and cost time only on blocks that fail.
+    """
+
+    def __init__(self, encoder: Encoder, iterations: int = ITERATIONS) -> None:
+        if iterations < 1:
+            raise InputError(f"iterations is {iterations}; it must be at least 1")
+        self.encoder = encoder
+        self.iterations = iterations
+        checks = graph(encoder)
+        # Checks with few punctured bits, then few bits, have most to say early on: they go first.
+        punctured = checks[:, : 2 * encoder.z].getnnz(axis=1)
+        checks = checks[np.lexsort((checks.getnnz(axis=1), punctured))]
+        self._starts = checks.indptr.astype(np.uint32)
+        self._bits = checks.indices.astype(np.uint32)
+        self._length = checks.shape[1]
+        self._sent = sent_positions(encoder)
+        self._unsent = np.setdiff1d(np.arange(self._length), self._sent).astype(np.uint32)
+
+    def __call__(self, llrs: Tensor) -> Tensor:
+        """Decode LLRs `[..., n]`, log p(1)/p(0), to information bits `[..., k]`, float32 0 or 1."""
+        k, n = self.encoder.k, self.encoder.n
+        if llrs.shape[-1:] != (n,):
+            raise InputError(f"the LLRs have shape {list(llrs.shape)}; the last axis must be {n}")
+        words = llrs.detach().to("cpu", torch.float32).reshape(-1, n).numpy()
+        decoded = np.empty((len(words), k), np.float32)
+
+        def decode(share: slice) -> None:
+            scaled = words[share].clip(-_LLR_LIMIT, _LLR_LIMIT)
+            if np.isnan(scaled).any():
+                raise InputError("an LLR is NaN; give 0 for a bit of which nothing is known")
+            scaled *= -_UNIT
+            _decode(
+                np.rint(scaled, out=scaled).astype(np.int16, order="C"),
+                self._sent,
+                self._unsent,
+                self._starts,
+                self._bits,
+                self.iterations,
+                lanes.empty(self._length),
+                lanes.empty(len(self._bits)),
+                lanes.empty(int(np.diff(self._starts).max())),
+                lanes.empty(2),
+                np.full(WIDTH, -1),
+                np.zeros(WIDTH, np.int64),
+                decoded[share],
+            )
+
+        in_threads(decode, len(words), least=WIDTH)
+        return torch.from_numpy(decoded).reshape(*llrs.shape[:-1], k).to(llrs.device)
+
+
+@helper
+def _box_plus(a: Lanes, b: Lanes) -> Lanes:
+    """The reliability of the sum of two bits: min(a, b) + f(a + b) - f(|a - b|).
+
+    f(x) = log(1 + exp(-x)) is taken as log(2) (1 - x/5.5)^4 up to x = 5.5, within 0.02.
+    """
+    least = min(a, b)
+    far, near = excess(352, a + b) * 30, excess(352, max(a, b) - least) * 30
+    far, near = high_product(far, far), high_product(near, near)
+    return excess(least + high_product(far, far), high_product(near, near))
+
+
+@helper
+def _update(
+    first: Any,
+    last: Any,
+    bits: _Indices,
+    keep: Lanes,
+    beliefs: Rows,
+    messages: Rows,
+    prefixes: Rows,
+) -> None:
+    """Update the check whose edges are `first` to `last`, at least two, and its bits' beliefs.
+
+    Old messages count as zero in lanes where `keep` is 0. Each edge is sent the box-plus of the
+    edges before it (a prefix) and those after it.
+    """
+    signs = running = keep & 0
+    for edge in range(first, last + 1):
+        heard = load(beliefs, bits[np.uint64(edge)]) - (load(messages, edge) & keep)
+        store(messages, edge, heard)
+        store(prefixes, edge - first, running)
+        signs = signs ^ heard
+        size = min(max(heard, 0 - heard), _MESSAGE_LIMIT)
+        running = _box_plus(running, size) if first < edge < last else size
+    for edge in range(last, first - 1, -1):
+        heard = load(messages, edge)
+        reply = load(prefixes, edge - first)
+        if edge == first:
+            reply = running
+        elif edge < last:
+            reply = _box_plus(reply, running)
+            running = _box_plus(running, min(max(heard, 0 - heard), _MESSAGE_LIMIT))
+        negative = (signs ^ heard) >> 15
+        reply = (reply ^ negative) - negative
+        store(messages, edge, reply)
+        store(beliefs, bits[np.uint64(edge)], heard + reply)
+
+
+@kernel
+def _decode(
+    words: NDArray[np.int16],
+    sent: _Indices,
+    unsent: _Indices,
+    starts: _Indices,
+    bits: _Indices,
+    iterations: int,
+    beliefs: Rows,
+    messages: Rows,
+    prefixes: Rows,
+    flags: Rows,
+    held: NDArray[np.int64],
+    ages: NDArray[np.int64],
+    decoded: NDArray[np.float32],
+) -> None:
+    """Decode `words` into `decoded`. Check c joins `bits[starts[c] : starts[c + 1]]`.
+
+    `held` is the word in each lane, or -1.
+    """
+    loaded = finished = 0
+    while finished < len(words):
+        for lane in range(WIDTH):
+            if held[lane] < 0 and loaded < len(words):
+                for i in range(len(sent)):
+                    beliefs[sent[i], lane] = words[loaded, i]
+                for i in range(len(unsent)):
+                    beliefs[unsent[i], lane] = 0
+                held[lane], ages[lane] = loaded, 0
+                flags[_KEEP, lane] = 0
+                loaded += 1
+
+        keep = load(flags, _KEEP)
+        for check in range(len(starts) - 1):
+            _update(
+                np.int64(starts[check]),
+                np.int64(starts[check + 1]) - 1,
+                bits,
+                keep,
+                beliefs,
+                messages,
+                prefixes,
+            )
+
+        unmet = keep & 0
+        for check in range(len(starts) - 1):
+            parity = keep & 0
+            for edge in range(starts[check], starts[check + 1]):
+                parity = parity ^ (load(beliefs, bits[edge]) - 1)
+            unmet = unmet | parity
+        store(flags, _UNMET, unmet)
+        store(flags, _KEEP, keep | -1)
+
+        for lane in range(WIDTH):
+            ages[lane] += 1
+            if held[lane] >= 0 and (flags[_UNMET, lane] >= 0 or ages[lane] == iterations):
+                word = np.uint64(held[lane])
+                for i in range(decoded.shape[1]):
+                    decoded[word, i] = beliefs[i, lane] <= 0
+                held[lane] = -1
+                finished += 1

@@ -10,10 +10,11 @@ from functools import lru_cache
 from typing import Literal, TypeVar
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from semlink.phy.errors import InputError
 from semlink.semantic.bpg.bits import BitReader, pack, unpack
-from semlink.semantic.bpg.codec import QPS, check_qp, decode, layout_of
+from semlink.semantic.bpg.codec import MAX_QP, check_qp, decode, layout_of
 from semlink.semantic.bpg.colour import Pixels, to_planes
 from semlink.semantic.bpg.container import Layout, parse
 from semlink.semantic.bpg.encoder import encode_planes
@@ -24,6 +25,11 @@ __all__ = ["QPS", "Compressor", "Header"]
 
 Header = Literal["shared", "sent"]
 _T = TypeVar("_T")
+
+BLUR_PIXELS = (0.6, 0.9, 1.4, 2.0, 3.0, 4.5, 7.0, 12.0)
+"""Standard deviations of the Gaussian blurs that shrink a picture which is too large at QP 51."""
+QPS = range(MAX_QP + 1 + len(BLUR_PIXELS))
+"""The qualities that `fit` searches, best first: slice QPs 0 to 51, then 51 after each blur."""
 
 MAX_CACHE_BYTES = 128 * 2**20
 _ENTRY_BYTES = 320  # what Python spends on a cache entry beside the payload itself
@@ -52,20 +58,20 @@ class Compressor:
         self._cache = _Cache()
 
     def fit(self, pictures: Pixels, budget_bytes: int) -> list[bytes]:
-        """For each of [N, C, H, W] pictures, the payload at the finest QP that fits, or b"".
+        """For each of [N, C, H, W] pictures, the payload at the first of `QPS` to fit, or b"".
 
         A payload depends on its picture and the budget alone.
         """
         self._check(pictures)
         overhead = 0
         if self.header == "sent":
-            overhead = len(_preamble(self._layout, QPS[-1]).file(Slice(QPS[-1], b""))) - 1
+            overhead = len(_preamble(self._layout, MAX_QP).file(Slice(MAX_QP, b""))) - 1
         if budget_bytes < overhead + _SHORTEST_SHARED:
             return [b""] * len(pictures)
 
         def fit_one(index: int) -> bytes:
             payload = self._payloads(pictures[index])
-            qp = finest_fit(lambda qp: len(payload(qp)) - overhead, budget_bytes - overhead)
+            qp = finest_fit(lambda qp: len(payload(qp)) - overhead, budget_bytes - overhead, QPS)
             return b"" if qp is None else payload(qp)
 
         return _in_threads(fit_one, range(len(pictures)))
@@ -76,7 +82,7 @@ class Compressor:
         if len(qps) != len(pictures):
             raise InputError(f"there are {len(pictures)} pictures but {len(qps)} QPs")
         for qp in qps:
-            check_qp(qp)
+            check_qp(qp, QPS[-1])
         result = np.empty_like(pictures)
 
         def code_one(index: int) -> None:
@@ -103,14 +109,13 @@ class Compressor:
         return _preamble(self._layout, coded.qp).file(coded)
 
     def _payloads(self, picture: Pixels) -> Callable[[int], bytes]:
-        """The function from a QP to this picture's payload."""
+        """The function from one of `QPS` to this picture's payload."""
         digest = hashlib.blake2b(picture.tobytes(), digest_size=16).digest()
-        planes: list[Pixels] = []
 
         def payload(qp: int) -> bytes:
             if (data := self._cache.get((digest, qp))) is None:
-                planes[:] = planes or to_planes(picture, self._layout)
-                preamble, coded = encode_planes(planes, self._layout, qp)
+                planes = to_planes(_blurred(picture, qp), self._layout)
+                preamble, coded = encode_planes(planes, self._layout, min(qp, MAX_QP))
                 data = preamble.file(coded) if self.header == "sent" else _to_shared(coded)
                 self._cache.put((digest, qp), data)
             return data
@@ -152,6 +157,13 @@ class _Cache:
                 self._bytes -= len(self._entries.popitem(last=False)[1]) + _ENTRY_BYTES
 
 
+def _blurred(picture: Pixels, qp: int) -> Pixels:
+    if qp <= MAX_QP:
+        return picture
+    sigma = BLUR_PIXELS[qp - MAX_QP - 1]
+    return gaussian_filter(picture.astype(np.float64), sigma, axes=(1, 2)).round().astype(np.uint8)
+
+
 @lru_cache(maxsize=256)
 def _preamble(layout: Layout, qp: int) -> Preamble:
     """What both ends know, found by coding a blank picture."""
@@ -160,7 +172,7 @@ def _preamble(layout: Layout, qp: int) -> Preamble:
 
 def _to_shared(coded: Slice) -> bytes:
     """The QP, then the code up to its stop bit: a one, so the last byte is never zero."""
-    steps = QPS[-1] - coded.qp
+    steps = MAX_QP - coded.qp
     qp_bits = f"{steps:04b}" if steps < _LONG_QP else f"{_LONG_QP:04b}{coded.qp:06b}"
     return pack(qp_bits + unpack(coded.code).rstrip("0"))
 
@@ -168,7 +180,7 @@ def _to_shared(coded: Slice) -> bytes:
 def _from_shared(payload: bytes) -> Slice:
     reader = BitReader(payload)
     steps = reader.take(4)
-    qp = QPS[-1] - steps if steps < _LONG_QP else reader.take(6)
+    qp = MAX_QP - steps if steps < _LONG_QP else reader.take(6)
     check_qp(qp)
     return Slice(qp, pack(reader.rest.rstrip("0")))
 

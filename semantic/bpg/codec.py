@@ -12,8 +12,8 @@ from semlink.semantic.bpg.encoder import encode_planes
 
 Chroma = Literal["444", "420"]
 
-QPS = range(52)
-"""HEVC's quantisers for 8-bit samples, finest first. The step size doubles every 6."""
+MAX_QP = 51
+"""HEVC's coarsest quantiser. The step size doubles every 6."""
 
 _SAMPLINGS = {"444": Sampling.YUV444, "420": Sampling.YUV420}
 _BPGENC_QP_OFFSET = 3
@@ -57,7 +57,7 @@ def layout_of(shape: tuple[int, ...], chroma: Chroma = "444", *, rgb: bool = Fal
     return Layout(height, width, _SAMPLINGS[chroma], rgb)
 
 
-def check_qp(qp: int) -> None:
-    """Raise InputError unless `qp` is one of `QPS`."""
-    if qp not in QPS:
-        raise InputError(f"the QP is {qp}; it must be a whole number from {QPS[0]} to {QPS[-1]}")
+def check_qp(qp: int, highest: int = MAX_QP) -> None:
+    """Raise InputError unless `qp` is a whole number from 0 to `highest`."""
+    if qp not in range(highest + 1):
+        raise InputError(f"the QP is {qp}; it must be a whole number from 0 to {highest}")

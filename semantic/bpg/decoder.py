@@ -1,7 +1,10 @@
 """FFmpeg's HEVC decoder through PyAV: a parsed file in, planes out."""
 
+from typing import cast
+
 import av
 import numpy as np
+from av.video.plane import VideoPlane
 
 from semlink.phy.errors import InputError
 from semlink.semantic.bpg import headers
@@ -32,6 +35,12 @@ def decode_planes(file: BpgFile) -> list[Pixels]:
     return planes
 
 
+def samples(plane: VideoPlane) -> Pixels:
+    """A uint8 [H, W] view of a frame's plane, without the margin at the end of each line."""
+    lines = np.frombuffer(cast(memoryview, plane), np.uint8).reshape(plane.height, plane.line_size)
+    return lines[:, : plane.width]
+
+
 def _picture_units(stream: bytes) -> bytes:
     """The PPS and slices. Other units are refused: an SPS could get round the size limit."""
     if stream.count(START_CODE) > _MAX_UNITS:
@@ -51,7 +60,4 @@ def _planes(context: av.VideoCodecContext, stream: bytes) -> list[Pixels]:
     frames = context.decode(packet)
     if len(frames) != 1:
         raise InputError(f"the BPG file is damaged: it holds {len(frames)} pictures")
-    return [
-        np.frombuffer(plane, np.uint8).reshape(plane.height, plane.line_size)[:, : plane.width]
-        for plane in frames[0].planes
-    ]
+    return [samples(plane) for plane in frames[0].planes]

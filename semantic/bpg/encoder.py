@@ -6,13 +6,13 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import av
-import numpy as np
 from av.video.codeccontext import VideoCodecContext
 
 from semlink.semantic.bpg import headers
 from semlink.semantic.bpg.bits import split_units, unescape
 from semlink.semantic.bpg.colour import Pixels
 from semlink.semantic.bpg.container import Layout, Sampling
+from semlink.semantic.bpg.decoder import samples
 
 MAX_IDLE_ENCODERS = 64
 MAX_IDLE_PIXELS = 2**22
@@ -49,7 +49,6 @@ class _Pool:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.idle: list[tuple[_Job, VideoCodecContext]] = []
-        self._orphans: list[object] = []
 
     def take(self, job: _Job) -> VideoCodecContext:
         with self.lock:  # also while opening: x265 fills its global tables unguarded
@@ -68,15 +67,19 @@ class _Pool:
             ):
                 del self.idle[0]
 
-    def abandon(self) -> None:
-        """After a fork the encoders' threads are gone, so using or closing one would hang."""
-        self._orphans.append(self.idle)
-        self.lock, self.idle = threading.Lock(), []
+    def close_and_lock(self) -> None:
+        """A fork leaves the encoders' threads behind, so the child would hang on using one."""
+        self.lock.acquire()
+        self.idle.clear()
 
 
 _pool = _Pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.abandon)
+    os.register_at_fork(
+        before=_pool.close_and_lock,
+        after_in_parent=_pool.lock.release,
+        after_in_child=_pool.lock.release,
+    )
 
 
 def encode_planes(
@@ -87,7 +90,7 @@ def encode_planes(
     height, width = layout.coded_size(job.block)
     frame = av.VideoFrame(width, height, _FORMATS[layout.sampling])
     for source, plane in zip(planes, frame.planes, strict=True):
-        target = np.frombuffer(plane, np.uint8).reshape(plane.height, plane.line_size)
+        target = samples(plane)
         rows, columns = source.shape
         target[:rows, :columns] = source
         target[:rows, columns:] = source[:, -1:]

@@ -14,7 +14,7 @@ from semlink.semantic.bpg.colour import Pixels
 from semlink.semantic.bpg.container import Layout, Sampling
 from semlink.semantic.bpg.decoder import samples
 
-MAX_IDLE_ENCODERS = 64
+MAX_IDLE_ENCODERS = 96  # about 3.5 MB each for small pictures
 MAX_IDLE_PIXELS = 2**22
 
 _FORMATS = {Sampling.GREY: "gray", Sampling.YUV420: "yuv420p", Sampling.YUV444: "yuv444p"}

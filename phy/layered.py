@@ -7,7 +7,7 @@ Lanes never interact, so a codeword's result does not depend on the batch.
 Inside, a belief is `_UNIT` times log p(0)/p(1). As in Sionna, a belief of zero decides for 1.
 """
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -27,7 +27,8 @@ _UNIT = 64
 _LLR_LIMIT = 20
 _MESSAGE_LIMIT = 16 * _UNIT
 
-_KEEP, _UNMET = range(2)
+# Rows of scratch memory: three runs as long as the largest check, of 19 bits, then two flags.
+_SIZES, _BEFORE, _AFTER, _KEEP, _UNMET, _SCRATCH_ROWS = 0, 19, 38, 57, 58, 59
 
 _Indices: TypeAlias = NDArray[np.uint32]
 
@@ -76,8 +77,7 @@ class LayeredDecoder:
                 self.iterations,
                 lanes.empty(self._length),
                 lanes.empty(len(self._bits)),
-                lanes.empty(int(np.diff(self._starts).max())),
-                lanes.empty(2),
+                lanes.empty(_SCRATCH_ROWS),
                 np.full(WIDTH, -1),
                 np.zeros(WIDTH, np.int64),
                 decoded[share],
@@ -101,39 +101,45 @@ def _box_plus(a: Lanes, b: Lanes) -> Lanes:
 
 @helper
 def _update(
-    first: Any,
-    last: Any,
+    first: np.int64,
+    degree: np.int64,
     bits: _Indices,
     keep: Lanes,
     beliefs: Rows,
     messages: Rows,
-    prefixes: Rows,
+    scratch: Rows,
 ) -> None:
-    """Update the check whose edges are `first` to `last`, at least two, and its bits' beliefs.
+    """Update the check with `degree` edges from `first`, at least two, and its bits' beliefs.
 
     Old messages count as zero in lanes where `keep` is 0. Each edge is sent the box-plus of the
-    edges before it (a prefix) and those after it.
+    edges before it and the edges after it.
     """
-    signs = running = keep & 0
-    for edge in range(first, last + 1):
-        heard = load(beliefs, bits[np.uint64(edge)]) - (load(messages, edge) & keep)
-        store(messages, edge, heard)
-        store(prefixes, edge - first, running)
+    signs = keep & 0
+    for i in range(degree):
+        heard = load(beliefs, bits[np.uint64(first + i)]) - (load(messages, first + i) & keep)
+        store(messages, first + i, heard)
+        store(scratch, _SIZES + i, min(max(heard, 0 - heard), _MESSAGE_LIMIT))
         signs = signs ^ heard
-        size = min(max(heard, 0 - heard), _MESSAGE_LIMIT)
-        running = _box_plus(running, size) if first < edge < last else size
-    for edge in range(last, first - 1, -1):
-        heard = load(messages, edge)
-        reply = load(prefixes, edge - first)
-        if edge == first:
-            reply = running
-        elif edge < last:
-            reply = _box_plus(reply, running)
-            running = _box_plus(running, min(max(heard, 0 - heard), _MESSAGE_LIMIT))
+
+    # The two recursions share a loop so that the CPU can overlap them.
+    last = degree - 1
+    before, after = load(scratch, _SIZES), load(scratch, _SIZES + last)
+    for i in range(1, last):
+        store(scratch, _BEFORE + i, before)
+        store(scratch, _AFTER + last - i, after)
+        before = _box_plus(before, load(scratch, _SIZES + i))
+        after = _box_plus(after, load(scratch, _SIZES + last - i))
+
+    for i in range(degree):
+        if 0 < i < last:
+            size = _box_plus(load(scratch, _BEFORE + i), load(scratch, _AFTER + i))
+        else:
+            size = before if i else after
+        heard = load(messages, first + i)
         negative = (signs ^ heard) >> 15
-        reply = (reply ^ negative) - negative
-        store(messages, edge, reply)
-        store(beliefs, bits[np.uint64(edge)], heard + reply)
+        reply = (size ^ negative) - negative
+        store(messages, first + i, reply)
+        store(beliefs, bits[np.uint64(first + i)], heard + reply)
 
 
 @kernel
@@ -146,15 +152,14 @@ def _decode(
     iterations: int,
     beliefs: Rows,
     messages: Rows,
-    prefixes: Rows,
-    flags: Rows,
+    scratch: Rows,
     held: NDArray[np.int64],
     ages: NDArray[np.int64],
     decoded: NDArray[np.float32],
 ) -> None:
     """Decode `words` into `decoded`. Check c joins `bits[starts[c] : starts[c + 1]]`.
 
-    `held` is the word in each lane, or -1.
+    `held` is the word in each lane, or -1, and `ages` counts the iterations it has had.
     """
     loaded = finished = 0
     while finished < len(words):
@@ -165,20 +170,13 @@ def _decode(
                 for i in range(len(unsent)):
                     beliefs[unsent[i], lane] = 0
                 held[lane], ages[lane] = loaded, 0
-                flags[_KEEP, lane] = 0
+                scratch[_KEEP, lane] = 0
                 loaded += 1
 
-        keep = load(flags, _KEEP)
+        keep = load(scratch, _KEEP)
         for check in range(len(starts) - 1):
-            _update(
-                np.int64(starts[check]),
-                np.int64(starts[check + 1]) - 1,
-                bits,
-                keep,
-                beliefs,
-                messages,
-                prefixes,
-            )
+            first, end = np.int64(starts[check]), np.int64(starts[check + 1])
+            _update(first, end - first, bits, keep, beliefs, messages, scratch)
 
         unmet = keep & 0
         for check in range(len(starts) - 1):
@@ -186,12 +184,12 @@ def _decode(
             for edge in range(starts[check], starts[check + 1]):
                 parity = parity ^ (load(beliefs, bits[edge]) - 1)
             unmet = unmet | parity
-        store(flags, _UNMET, unmet)
-        store(flags, _KEEP, keep | -1)
+        store(scratch, _UNMET, unmet)
+        store(scratch, _KEEP, keep | -1)
 
         for lane in range(WIDTH):
             ages[lane] += 1
-            if held[lane] >= 0 and (flags[_UNMET, lane] >= 0 or ages[lane] == iterations):
+            if held[lane] >= 0 and (scratch[_UNMET, lane] >= 0 or ages[lane] == iterations):
                 word = np.uint64(held[lane])
                 for i in range(decoded.shape[1]):
                     decoded[word, i] = beliefs[i, lane] <= 0

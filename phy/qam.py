@@ -26,9 +26,9 @@ class Qam:
     """QAM of unit mean power with 2, 4, 6 or 8 bits a symbol. Sionna is loaded on first use."""
 
     def __init__(self, bits_per_symbol: int) -> None:
-        if not isinstance(bits_per_symbol, int) or bits_per_symbol not in (2, 4, 6, 8):
+        if bits_per_symbol not in (2, 4, 6, 8):
             raise InputError(f"bits_per_symbol is {bits_per_symbol!r}; it must be 2, 4, 6 or 8")
-        self.bits_per_symbol = bits_per_symbol
+        self.bits_per_symbol = int(bits_per_symbol)
 
     @cached_property
     def _mapper(self) -> Callable[[Tensor], Tensor]:

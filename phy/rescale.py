@@ -56,7 +56,7 @@ class Rescaler:
             scale = (posterior * self._scales).sum(axis=1, keepdims=True)
             doubt = (posterior * (self._scales - scale) ** 2).sum(axis=1, keepdims=True)
             y /= scale.astype(np.float32)
-            w *= (scale**2).astype(np.float32) / (1 + w * doubt.astype(np.float32))
+            w *= (scale**2).astype(np.float32) / (1 + 2 * w * y**2 * doubt.astype(np.float32))
 
         in_threads(rescale, len(values), least=1 + 20_000 // values.shape[1])
         return values, weights

@@ -60,7 +60,7 @@ class Transport:
         decoder: Literal["layered", "sionna"] = "layered",
         iterations: int | None = None,
     ) -> None:
-        if not isinstance(k, int) or k < 1:
+        if not isinstance(k, int | np.integer) or k < 1:
             raise InputError(f"k is {k!r}; it must be a whole number of symbols, at least 1")
         if not 0 < code_rate <= MAX_CODE_RATE:
             raise InputError(
@@ -71,13 +71,13 @@ class Transport:
         if iterations is not None and iterations < 1:
             raise InputError(f"iterations is {iterations}; it must be at least 1")
         self._qam = Qam(bits_per_symbol)
-        self.k = k
-        self.bits_per_symbol = bits_per_symbol
+        self.k = int(k)
+        self.bits_per_symbol = self._qam.bits_per_symbol
         self.code_rate = code_rate
         self.decoder = decoder
         self.iterations = iterations
 
-        room = int(k * bits_per_symbol * code_rate) // 8
+        room = int(self.k * self.bits_per_symbol * code_rate) // 8
         self._crc_bytes = 3 if room - 3 > _SHORT_BYTES else 2
         self.capacity_bytes = max(0, min(room - 2, _SHORT_BYTES), room - 3)
 
@@ -194,11 +194,15 @@ def _split(rows: NDArray[Any], sizes: list[int]) -> list[NDArray[Any]]:
 
 
 def _base_graph(bits: int, coded_bits: int, code_rate: Fraction) -> BaseGraph:
-    """5G's choice (TS 38.212, section 7.2.2)."""
-    rate = bits / coded_bits
-    if code_rate < Fraction(1, 3) or bits <= 292 or (bits <= 3840 and rate <= 0.67):
+    """Graph 2 for low rates and short blocks, much as in 5G (TS 38.212, section 7.2.2).
+
+    5G keeps graph 2 for short blocks at any rate, but at high rates so little of its parity is
+    sent that it loses up to 1.4 dB to graph 1, and can fail without noise.
+    """
+    if code_rate < Fraction(1, 3):  # graph 1 could only repeat itself
         return "bg2"
-    return "bg1"
+    highest = 0.87 if bits <= 96 else 0.77 if bits <= 292 else 0.67 if bits <= 3840 else 0
+    return "bg2" if bits <= highest * coded_bits else "bg1"
 
 
 @lru_cache(maxsize=64)

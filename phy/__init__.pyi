@@ -1,0 +1,11 @@
+from .errors import InputError as InputError
+from .layered import LayeredDecoder as LayeredDecoder
+from .link import Link as Link
+from .link import Reception as Reception
+from .link import equalise as equalise
+from .qam import Qam as Qam
+from .settings import SimulatedSettings as SimulatedSettings
+from .simulated import SimulatedLink as SimulatedLink
+from .symbols import pair as pair
+from .symbols import unit_power as unit_power
+from .transport import Transport as Transport

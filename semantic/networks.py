@@ -1,0 +1,64 @@
+"""Builds a model's networks from its card and weights."""
+
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from semlink.phy.errors import InputError
+from semlink.semantic.architecture import Hub
+from semlink.semantic.backbones import ConvBackbone, classifier
+from semlink.semantic.card import CARD, Model, Part
+from semlink.semantic.scgir.coder import Coder
+from semlink.semantic.storage import read_tensors
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def load_encoder(model: Model) -> nn.Module:
+    """The semantic encoder: float images in [0, 1] to latents."""
+    model.require("encoder")
+    part = model.card.encoder
+    assert part is not None
+    if isinstance(part.architecture, Hub):
+        from semlink.semantic.hub import HubBackbone
+
+        backbone = HubBackbone(part.architecture)
+        if backbone.sha256 != part.sha256:
+            raise InputError(f"{part.architecture.name} has changed since {model.name} was trained")
+        return backbone
+    with torch.device("meta"):
+        network = ConvBackbone(part.architecture, model.card.image_shape[0])
+    return _filled(network, model, part)
+
+
+def load_coder(model: Model) -> Coder:
+    """The channel coder with its task head."""
+    model.require("coder")
+    part = model.card.coder
+    assert part is not None
+    with torch.device("meta"):
+        network = Coder(part.architecture, part.latent, len(model.card.classes))
+    return _filled(network, model, part)
+
+
+def load_classifier(model: Model) -> nn.Module:
+    """The judge of decoded pictures: float images in [0, 1] to logits."""
+    model.require("classifier")
+    card, part = model.card, model.card.classifier
+    assert part is not None
+    with torch.device("meta"):
+        network = classifier(part.architecture, card.image_shape[0], len(card.classes))
+    return _filled(network, model, part)
+
+
+def _filled(network: Network, model: Model, part: Part) -> Network:
+    """Fill a network built on the meta device, where it drew nothing from torch's generator."""
+    if part.file is None:
+        raise InputError(f"{model.folder / CARD} is damaged: a part names no file")
+    weights, _ = read_tensors(model.folder / part.file)
+    try:
+        network.to_empty(device="cpu").load_state_dict(weights)
+    except RuntimeError:
+        raise InputError(f"{model.folder / part.file} does not match its {CARD}") from None
+    return network.eval().requires_grad_(False)

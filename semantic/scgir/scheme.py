@@ -1,0 +1,49 @@
+"""SC-GIR as a scheme."""
+
+import torch
+from torch import Tensor
+
+from semlink.phy.errors import InputError
+from semlink.phy.link import Reception
+from semlink.semantic.batches import check_images, fingerprint, infer, to_float
+from semlink.semantic.card import Model
+from semlink.semantic.networks import load_coder, load_encoder
+from semlink.semantic.scheme import LOST, Decoded
+
+_ROWS = 128
+
+
+class ScGir:
+    """Sends an image's latent as analogue symbols, and classifies what arrives."""
+
+    def __init__(self, model: Model) -> None:
+        model.require("encoder", "coder")
+        self.model = model
+        self.encoder, self.coder = load_encoder(model), load_coder(model)
+        self._last: tuple[str, Tensor] | None = None
+
+    def latents(self, images: Tensor) -> Tensor:
+        """float32 `[images, latent]`. The last batch's are kept, since they serve every k."""
+        check_images(images, self.model.card.image_shape)
+        key = fingerprint(images)
+        if self._last is None or self._last[0] != key:
+            self._last = key, infer(lambda some: self.encoder(to_float(some)), images)
+        return self._last[1]
+
+    def encode(self, images: Tensor, k: int) -> Tensor:
+        if k < 1:
+            raise InputError(f"k = {k}; it must be at least 1")
+        rates = torch.full((_ROWS,), k)
+        return infer(
+            lambda some: self.coder.fill(self.coder.distinct_symbols(some, rates), k),
+            self.latents(images),
+            _ROWS,
+        )
+
+    def fits(self, images: Tensor, k: int) -> Tensor:
+        return torch.ones(len(images), dtype=torch.bool)
+
+    def decode(self, reception: Reception) -> Decoded:
+        coder = self.coder
+        logits = infer(lambda x: coder.head(coder.receiver(x)), coder.evidence(reception), _ROWS)
+        return Decoded(logits.argmax(1).masked_fill(~reception.delivered, LOST))

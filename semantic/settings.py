@@ -1,0 +1,107 @@
+"""The `[[scheme]]` tables of an experiment. Nothing heavy is imported here."""
+
+from fractions import Fraction
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    StringConstraints,
+    model_validator,
+)
+
+from semlink.phy.settings import Settings
+
+BITS_PER_SYMBOL = {"4qam": 2, "16qam": 4, "64qam": 6, "256qam": 8}
+PAPER_PAIRS = ("4qam 1/2", "4qam 2/3", "4qam 3/4", "16qam 1/2", "16qam 2/3")
+DEFAULT_PAIRS = ("4qam 1/5", "4qam 1/3", *PAPER_PAIRS, "64qam 2/3", "64qam 5/6", "256qam 5/6")
+_LOWEST_RATE, _HIGHEST_RATE = Fraction(1, 5), Fraction(37, 40)
+
+
+def fraction(value: Any) -> Fraction:
+    """Read a number, or text such as "2/3"."""
+    try:
+        if isinstance(value, bool) or "e" in str(value).lower():
+            raise ValueError
+        return Fraction(str(value).replace(" ", ""))
+    except (ValueError, ZeroDivisionError):
+        raise ValueError('must be a decimal number or a fraction such as "2/3"') from None
+
+
+def _code_rate(value: Any) -> str:
+    rate = fraction(value)
+    if not _LOWEST_RATE <= rate <= _HIGHEST_RATE:
+        raise ValueError(f"the code rate must be from {_LOWEST_RATE} to {float(_HIGHEST_RATE)}")
+    return str(rate)
+
+
+def _modulation(value: str) -> str:
+    name = value.lower().replace("-", "").replace("qpsk", "4qam")
+    if name not in BITS_PER_SYMBOL:
+        raise ValueError(f"the modulation must be one of {', '.join(BITS_PER_SYMBOL)}")
+    return name
+
+
+def _pair(value: str) -> str:
+    modulation, _, rate = value.strip().partition(" ")
+    if not rate:
+        raise ValueError('must be a modulation and a code rate, such as "16qam 2/3"')
+    return f"{_modulation(modulation)} {_code_rate(rate)}"
+
+
+class Pair(NamedTuple):
+    """A modulation and a code rate."""
+
+    modulation: str
+    code_rate: Fraction
+
+    def __str__(self) -> str:
+        return f"{self.modulation} {self.code_rate}"
+
+
+class _SchemeSettings(Settings):
+    model: str
+    """A bundled model's name, or a model's folder."""
+    name: Annotated[str, StringConstraints(min_length=1, max_length=60)] | None = None
+    """Follows the kind in results, to tell two schemes apart."""
+
+
+class ScGirSettings(_SchemeSettings):
+    kind: Literal["scgir"]
+
+
+class BpgSettings(_SchemeSettings):
+    """One modulation and code rate, or the best of several pairs at each point."""
+
+    kind: Literal["bpg"]
+    modulation: Annotated[str, AfterValidator(_modulation)] | None = None
+    code_rate: Annotated[str, BeforeValidator(_code_rate)] | None = None
+    pairs: (
+        Annotated[
+            tuple[Annotated[str, AfterValidator(_pair)], ...], Field(min_length=1, max_length=64)
+        ]
+        | None
+    ) = None
+    send_header: StrictBool = False
+    """Send whole files, though the receiver could know their headers from the image size."""
+    decoder: Literal["layered", "sionna"] = "layered"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.modulation is None) != (self.code_rate is None):
+            raise ValueError("give both modulation and code_rate, or neither for the best pair")
+        if self.modulation and self.pairs:
+            raise ValueError("give modulation and code_rate, or pairs, but not both")
+        return self
+
+    @property
+    def candidates(self) -> list[Pair]:
+        """The pairs to run."""
+        single = [f"{self.modulation} {self.code_rate}"] if self.modulation else None
+        words = map(str.split, dict.fromkeys(single or self.pairs or DEFAULT_PAIRS))
+        return [Pair(modulation, Fraction(rate)) for modulation, rate in words]
+
+
+SchemeSettings = Annotated[ScGirSettings | BpgSettings, Field(discriminator="kind")]

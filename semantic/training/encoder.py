@@ -1,0 +1,82 @@
+"""Trains the semantic encoder with Eq. 10. No label is passed to this module."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from semlink.semantic.architecture import Hub
+from semlink.semantic.backbones import LATENT, ConvBackbone
+from semlink.semantic.batches import to_float
+from semlink.semantic.scgir.loss import cross_correlation, cross_correlation_loss, projector
+from semlink.semantic.training.loop import Figures, Job
+from semlink.semantic.training.recipe import EncoderRecipe
+from semlink.semantic.training.views import random_view
+
+_CORNER = 10
+
+
+def train_encoder(
+    images: Tensor,
+    recipe: EncoderRecipe,
+    job: Job,
+    targets: Tensor | None = None,
+    probe: Callable[[nn.Module], Figures] = lambda _: {},
+) -> tuple[ConvBackbone, dict[str, list[list[float]]]]:
+    """Train on uint8 images, against a second view or against a teacher's `targets`.
+
+    `probe` is called after each epoch, and only logged. Returns the backbone, and a corner of the
+    cross-correlation matrix `before` and `after`.
+    """
+    assert not isinstance(recipe.backbone, Hub)
+    widths = [LATENT, *recipe.projector]
+    with job.initialising():
+        backbone = ConvBackbone(recipe.backbone, images.shape[1])
+        network = nn.Sequential(backbone, projector(widths))
+        if targets is not None:
+            targets = _smoothed(targets, recipe.neighbours)
+            network.append(nn.Linear(widths[-1], targets.shape[1]))
+    network.to(job.device)
+
+    def projections(batch: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        pictures = to_float(images[batch].to(job.device))
+        first = random_view(pictures, recipe.first_view, generator)
+        if targets is not None:
+            with job.autocast():
+                return network(first).float(), targets[batch].to(job.device)
+        second = random_view(pictures, recipe.second_view, generator)
+        with job.autocast():
+            return network(first).float(), network(second).float()
+
+    def objective(batch: Tensor, generator: torch.Generator) -> tuple[Tensor, Figures]:
+        first, second = projections(batch, generator)
+        with torch.no_grad():
+            cosine = F.cosine_similarity(first - first.mean(0), second - second.mean(0)).mean()
+        loss = cross_correlation_loss(first, second, recipe.off_diagonal_weight)
+        return loss, {"cosine": cosine.item()}
+
+    @torch.no_grad()
+    def corner() -> list[list[float]]:
+        network.eval()
+        generator = job.generator("corner")
+        first, second = projections(torch.randperm(len(images), generator=generator)[:512], generator)
+        matrix = cross_correlation(first[:, :_CORNER], second[:, :_CORNER])
+        return matrix.double().round(decimals=3).tolist()
+
+    before = corner()
+    job.fit(network, recipe, len(images), objective, lambda: probe(backbone))
+    return backbone, {"before": before, "after": corner()}
+
+
+def _smoothed(targets: Tensor, neighbours: int) -> Tensor:
+    """Each target, half and half with the mean of its nearest neighbours by cosine."""
+    if not neighbours:
+        return targets
+    directions = F.normalize(targets - targets.mean(0))
+    count = min(neighbours + 1, len(targets))
+    means = [
+        targets[(some @ directions.T).topk(count).indices[:, 1:]].mean(1)
+        for some in directions.split(512)
+    ]
+    return (targets + torch.cat(means)) / 2

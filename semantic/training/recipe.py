@@ -1,0 +1,148 @@
+"""The tables of a training file. Nothing heavy is imported here."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StrictBool, model_validator
+
+from semlink.phy.settings import (
+    ChannelUses,
+    Count,
+    Integer,
+    Number,
+    Positive,
+    Probability,
+    Seed,
+    Settings,
+    SimulatedSettings,
+    SnrDb,
+)
+from semlink.semantic.architecture import (
+    Backbone,
+    CoderShape,
+    Compact,
+    Hub,
+    TrainableBackbone,
+    Width,
+)
+
+NonNegative = Annotated[Number, Field(ge=0)]
+
+
+class View(Settings):
+    """One random view of an image. The defaults change nothing."""
+
+    min_area: Annotated[Positive, Field(le=1)] = 1.0
+    """A crop keeps between this share of the image and all of it."""
+    shift: Annotated[Number, Field(ge=0, le=0.5)] = 0.0
+    """The largest shift, by whole pixels, as a share of the side."""
+    flip: Probability = 0.0
+    jitter: Probability = 0.0
+    """The chance of changing brightness, contrast, saturation and hue, by up to these:"""
+    brightness: Probability = 0.4
+    contrast: Probability = 0.4
+    saturation: Probability = 0.2
+    hue: Annotated[Number, Field(ge=0, le=0.5)] = 0.1
+    grey: Probability = 0.0
+    blur: Probability = 0.0
+    solarise: Probability = 0.0
+    erase: Probability = 0.0
+    """The side of a square that is blanked, as a share of the image's."""
+
+
+TABLE_II = (
+    View(min_area=0.08, flip=0.5, jitter=0.8, grey=0.2, blur=1.0),
+    View(min_area=0.08, flip=0.5, jitter=0.8, grey=0.2, blur=0.1, solarise=0.2),
+)
+LIGHT = View(shift=0.1, flip=0.5)
+
+
+class Schedule(Settings):
+    """How a network is optimised."""
+
+    epochs: Count = 30
+    batch_size: Annotated[Integer, Field(ge=2, le=65536)] = 256
+    optimiser: Literal["muon", "adam"] = "muon"
+    learning_rate: Annotated[Positive, Field(le=1)] = 4e-3
+    weight_decay: Annotated[NonNegative, Field(le=1)] = 0.1
+    decay: Literal["cosine", "linear", "none"] = "linear"
+    warmup: Annotated[Number, Field(ge=0, lt=1)] = 0.03
+    """The share of all steps over which the learning rate rises from zero."""
+
+
+class EncoderRecipe(Schedule):
+    """`[encoder]`: Eq. 10, without labels."""
+
+    model: str | None = None
+    """Take this model's encoder as it is."""
+    backbone: Backbone = Compact()
+    teacher: Hub | None = None
+    """Eq. 10's second encoder, frozen. It sees the whole, unaltered image."""
+    neighbours: Annotated[Integer, Field(ge=0, le=100)] = 0
+    """Average each teacher target with the mean of its nearest neighbours."""
+    projector: tuple[Width, ...] = (512, 1024, 2048)
+    off_diagonal_weight: NonNegative = 5e-4
+    first_view: View = TABLE_II[0]
+    second_view: View = TABLE_II[1]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        frozen = "model" if self.model else "backbone" if isinstance(self.backbone, Hub) else None
+        if frozen and (others := self.model_fields_set - {frozen}):
+            raise ValueError(f"{min(others)} has no effect: this {frozen} is used untrained")
+        if self.teacher and "second_view" in self.model_fields_set:
+            raise ValueError("second_view has no effect: a teacher sees the unaltered image")
+        if self.neighbours and not self.teacher:
+            raise ValueError("neighbours needs a teacher")
+        if not self.projector and not self.teacher:
+            raise ValueError("projector needs at least one layer")
+        return self
+
+
+class CoderRecipe(Schedule):
+    """`[coder]`: the channel coder and the task head, on the frozen encoder's latents."""
+
+    batch_size: Annotated[Integer, Field(ge=2, le=65536)] = 512
+    learning_rate: Annotated[Positive, Field(le=1)] = 2e-3
+    labels: StrictBool = True
+    """False trains the coder to rebuild the latent, so that only the head knows the task."""
+    shape: CoderShape = CoderShape()
+    links: Annotated[tuple[SimulatedSettings, ...], Field(min_length=1)] = (SimulatedSettings(),)
+    snr_db: tuple[SnrDb, SnrDb] = (-5.0, 20.0)
+    k: tuple[ChannelUses, ChannelUses] | None = None
+    """The range of rates; by default from 1 to 0.6·n."""
+    view: View = LIGHT
+    copies: Annotated[Integer, Field(ge=0, le=64)] = 2
+    """Altered copies of each image that are encoded, beside the image itself."""
+    dropout: Annotated[Number, Field(ge=0, lt=1)] = 0.0
+    """The share of each latent that is hidden from the coder in training."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        for key, ends in (("snr_db", self.snr_db), ("k", self.k)):
+            if ends and ends[0] > ends[1]:
+                raise ValueError(f"{key} must be [lowest, highest]")
+        return self
+
+
+class ClassifierRecipe(Schedule):
+    """`[classifier]`: the judge of decoded pictures, trained on clean and BPG pictures."""
+
+    backbone: TrainableBackbone = Compact()
+    from_encoder: StrictBool = False
+    """Start from this model's encoder, in place of a new `backbone`."""
+    view: View = LIGHT
+    copies: Annotated[Integer, Field(ge=1, le=64)] = 2
+    """BPG copies of each image, each at its own random quality."""
+    clean: Probability = 0.3
+    """The share of pictures that are shown uncompressed."""
+
+
+class Recipe(Settings):
+    """The parts to train, and how."""
+
+    seed: Seed = 0
+    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
+    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    encoder: EncoderRecipe | None = None
+    coder: CoderRecipe | None = None
+    classifier: ClassifierRecipe | None = None

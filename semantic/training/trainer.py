@@ -1,0 +1,259 @@
+"""Trains the parts of a model in order, and records each in the model's card."""
+
+import hashlib
+import json
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from semlink.phy.errors import InputError
+from semlink.semantic.architecture import Hub
+from semlink.semantic.batches import fingerprint
+from semlink.semantic.card import (
+    CARD,
+    Card,
+    ClassifierPart,
+    CoderPart,
+    EncoderPart,
+    Model,
+    Part,
+    PartName,
+    open_model,
+)
+from semlink.semantic.hub import HubBackbone
+from semlink.semantic.networks import load_encoder
+from semlink.semantic.progress import Progress, silent
+from semlink.semantic.storage import write_bytes, write_tensors
+from semlink.semantic.training.coder import rate_range, train_coder
+from semlink.semantic.training.encoder import train_encoder
+from semlink.semantic.training.examples import Examples
+from semlink.semantic.training.features import neighbour_probe
+from semlink.semantic.training.loop import Job
+from semlink.semantic.training.recipe import Recipe
+
+_ORDER: tuple[PartName, ...] = ("encoder", "coder", "classifier")
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Brings the model in `folder` up to date with a recipe."""
+
+    recipe: Recipe
+    examples: Examples
+    folder: Path
+    command: str
+    """Recorded in the card."""
+    progress: Progress = silent
+
+    def train(self, only: PartName | None = None, overwrite: bool = False) -> Model:
+        """Train the parts that are missing, resuming from their checkpoints.
+
+        A finished part is kept. One made with other settings is refused, unless `overwrite`.
+        """
+        names = [name for name in _ORDER if getattr(self.recipe, name) and only in (None, name)]
+        if not names:
+            raise InputError(f"the training file has no [{only or 'encoder'}] table to train")
+        self._check_inputs(names)
+        if overwrite:
+            for name in names:
+                self._job(name).checkpoint.unlink(missing_ok=True)
+        else:
+            names = [name for name in names if not self._is_finished(name)]
+        makers = {"encoder": self._encoder, "coder": self._coder, "classifier": self._classifier}
+        for name in names:
+            job = self._job(name)
+            part = makers[name](job)
+            card = self._card().model_copy(update={name: part})
+            write_bytes(self.folder / CARD, card.model_dump_json(indent=1).encode() + b"\n")
+            job.checkpoint.unlink(missing_ok=True)
+        return open_model(self.folder)
+
+    def _check_inputs(self, names: list[PartName]) -> None:
+        recipe, card = self.recipe, self._card()
+        device = torch.device(recipe.device)
+        if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+            raise InputError(f'device = "{recipe.device}", but PyTorch finds no such GPU')
+        if recipe.coder:
+            rate_range(recipe.coder, self.examples)
+        encoder = card.encoder.architecture if card.encoder else None
+        if recipe.encoder and "encoder" in names:
+            encoder = recipe.encoder.backbone
+            if recipe.encoder.model:
+                encoder = self._borrowed(recipe.encoder.model)[1].architecture
+        fine_tuning = "classifier" in names and recipe.classifier and recipe.classifier.from_encoder
+        if encoder is None and (fine_tuning or "coder" in names):
+            raise InputError(f"{self.folder} has no encoder yet; train an [encoder] first")
+        if fine_tuning and isinstance(encoder, Hub):
+            raise InputError("classifier.from_encoder needs a compact or resnet34 encoder")
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def _card(self) -> Card:
+        channels, height, width = self.examples.images.shape[1:]
+        fresh = Card(image_shape=(channels, height, width), classes=self.examples.classes)
+        if not (self.folder / CARD).exists():
+            return fresh
+        card = open_model(self.folder).card
+        if (card.image_shape, card.classes) != (fresh.image_shape, fresh.classes):
+            raise InputError(f"{self.folder} holds a model for other images or classes")
+        return card
+
+    def _settings(self, name: PartName) -> dict[str, Any]:
+        """What decides a part's weights, the encoder aside."""
+        examples = self.examples
+        seen = [examples.images] if name == "encoder" else [examples.images, examples.labels]
+        table: dict[str, Any] = getattr(self.recipe, name).model_dump(mode="json")
+        data = {"data_sha256": fingerprint(*seen), "validation": examples.held_out}
+        return table | data | {"seed": self.recipe.seed}
+
+    def _is_finished(self, name: PartName) -> bool:
+        card, table = self._card(), getattr(self.recipe, name)
+        part: Part | None = getattr(card, name)
+        job = self._job(name)
+        if part is None or job.checkpoint.exists():
+            job.check_checkpoint()
+            return False
+        if name == "encoder" and table.model:
+            same = part.sha256 == self._borrowed(table.model)[1].sha256
+        else:
+            same = part.recipe == self._settings(name)
+        if not same:
+            raise InputError(
+                f"{self.folder} has a finished {name} made with other settings or data; "
+                f"choose another folder, or replace it with --overwrite --only {name}"
+            )
+        if isinstance(part, CoderPart) and card.encoder:
+            return part.encoder_sha256 == card.encoder.sha256
+        open_model(self.folder).require(name)
+        return True
+
+    def _job(self, name: PartName) -> Job:
+        settings, encoder = self._settings(name), self._card().encoder
+        if encoder and (name == "coder" or settings.get("from_encoder")):
+            settings["encoder"] = encoder.sha256
+        return Job(
+            name,
+            checkpoint=self.folder / f"{name}.checkpoint",
+            identity=hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest(),
+            seed=self.recipe.seed,
+            device=self.recipe.device,
+            dtype=_dtype(self.recipe),
+            progress=self.progress,
+        )
+
+    def _record(self, name: PartName, job: Job, network: nn.Module) -> dict[str, Any]:
+        """Store a network's weights in half precision, and return what every part's card says."""
+        if isinstance(network, HubBackbone):
+            file, sha256 = None, network.sha256
+        else:
+            file = f"{name}.safetensors"
+            state = network.state_dict().items()
+            write_tensors(self.folder / file, {key: _narrowed(value) for key, value in state})
+            sha256 = hashlib.sha256((self.folder / file).read_bytes()).hexdigest()
+        train, validation = self.examples.split()
+        return {
+            "file": file,
+            "sha256": sha256,
+            "data": f"{self.examples.name}, training split: {len(train)} images, and "
+            f"{len(validation)} more for validation only",
+            "command": self.command,
+            "training_s": round(job.seconds, 1),
+            "hardware": _hardware(job),
+            "recipe": self._settings(name),
+            "history": job.history,
+        }
+
+    def _borrowed(self, source: str) -> tuple[Model, EncoderPart]:
+        model = open_model(source)
+        model.require("encoder")
+        if model.card.image_shape[0] != self.examples.images.shape[1]:
+            raise InputError(f"{model.name}'s encoder takes another number of colour channels")
+        assert model.card.encoder is not None
+        return model, model.card.encoder
+
+    def _encoder(self, job: Job) -> EncoderPart:
+        recipe, examples = self.recipe.encoder, self.examples
+        assert recipe is not None
+        if recipe.model:
+            model, part = self._borrowed(recipe.model)
+            if part.file is None:
+                return part
+            file = "encoder.safetensors"
+            write_bytes(self.folder / file, (model.folder / part.file).read_bytes())
+            return part.model_copy(update={"file": file})
+        if isinstance(recipe.backbone, Hub):
+            record = self._record("encoder", job, HubBackbone(recipe.backbone))
+            record["data"] = f"none: {recipe.backbone.name} as published"
+            return EncoderPart(**record, labels_used=False, architecture=recipe.backbone)
+        train, targets = examples.split()[0], None
+        if recipe.teacher:
+            teacher = HubBackbone(recipe.teacher, job.dtype).to(job.device)
+            targets = teacher.cached(examples.images, job.counter("teacher"))[train]
+        network, correlation = train_encoder(
+            examples.images[train],
+            recipe,
+            job,
+            targets,
+            probe=lambda encoder: neighbour_probe(encoder, examples, job),
+        )
+        return EncoderPart(
+            **self._record("encoder", job, network),
+            labels_used=False,
+            architecture=recipe.backbone,
+            teacher=recipe.teacher,
+            correlation=correlation,
+        )
+
+    def _coder(self, job: Job) -> CoderPart:
+        recipe, model = self.recipe.coder, open_model(self.folder)
+        assert recipe is not None
+        assert model.card.encoder is not None
+        coder = train_coder(load_encoder(model), self.examples, recipe, job)
+        return CoderPart(
+            **self._record("coder", job, coder),
+            labels_used=recipe.labels,
+            architecture=recipe.shape,
+            latent=len(coder.centre),
+            encoder_sha256=model.card.encoder.sha256,
+        )
+
+    def _classifier(self, job: Job) -> ClassifierPart:
+        from semlink.semantic.training.classifier import train_classifier
+
+        recipe, encoder = self.recipe.classifier, self._card().encoder
+        assert recipe is not None
+        architecture, start = recipe.backbone, None
+        if recipe.from_encoder:
+            assert encoder is not None
+            assert not isinstance(encoder.architecture, Hub)
+            architecture, start = encoder.architecture, load_encoder(open_model(self.folder))
+        network = train_classifier(architecture, start, self.examples, recipe, job)
+        record = self._record("classifier", job, network)
+        return ClassifierPart(**record, labels_used=True, architecture=architecture)
+
+
+def _narrowed(tensor: torch.Tensor) -> torch.Tensor:
+    """Matrices in half precision. Vectors are small, and a variance may not fit in it."""
+    return tensor.half() if tensor.ndim > 1 else tensor
+
+
+def _dtype(recipe: Recipe) -> torch.dtype:
+    """bfloat16 where it is asked for, or where the hardware has it."""
+    if recipe.precision != "auto":
+        mixed = recipe.precision == "bfloat16"
+    elif recipe.device == "cpu":
+        mixed = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    else:
+        mixed = torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if mixed else torch.float32
+
+
+def _hardware(job: Job) -> str:
+    precision = str(job.dtype).removeprefix("torch.")
+    if job.device != "cpu":
+        return f"{torch.cuda.get_device_name(job.device)}, {precision}"
+    name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    return f"{name}, {torch.get_num_threads()} thread(s), {precision}"

@@ -1,0 +1,80 @@
+"""The experiment file. Nothing heavy is imported here, so that mistakes are reported at once."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from semlink.phy.errors import InputError
+from semlink.phy.settings import MAX_K, ChannelUses, Count, Seed, Settings, SimulatedSettings, SnrDb
+from semlink.semantic.settings import SchemeSettings, fraction
+from semlink.testbed.catalogue import BUNDLED
+from semlink.testbed.settings_file import load
+
+MAX_POINTS = 2000
+
+Value = TypeVar("Value")
+
+
+def _ratio(value: Any) -> str:
+    if (ratio := fraction(value)) <= 0:
+        raise ValueError("must be above 0")
+    return str(ratio)
+
+
+Axis = Annotated[
+    tuple[Value, ...],
+    Field(min_length=1, max_length=MAX_POINTS),
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+    AfterValidator(lambda values: tuple(sorted(set(values)))),
+]
+
+
+class Data(Settings):
+    source: str = "fashion-mnist-sample"
+    limit: Count | None = None
+
+
+class Sweep(Settings):
+    snr_db: Axis[SnrDb]
+    k: Axis[ChannelUses] | None = None
+    ratio: Axis[Annotated[str, BeforeValidator(_ratio)]] | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if (self.k is None) == (self.ratio is None):
+            raise ValueError("give either k or ratio")
+        if (points := len(self.snr_db) * len(self.k or self.ratio or ())) > MAX_POINTS:
+            raise ValueError(f"{points} points are above the limit of {MAX_POINTS}")
+        return self
+
+    def rates(self, n: int) -> tuple[int, ...]:
+        """Each k, for images of n values. A ratio is rounded down to a whole symbol."""
+        rates = {ratio: math.floor(Fraction(ratio) * n) for ratio in self.ratio or ()}
+        for ratio, k in rates.items():
+            if not 1 <= k <= MAX_K:
+                raise InputError(f"sweep.ratio = {ratio} gives k = {k}, outside 1 to {MAX_K}")
+        return self.k or tuple(sorted(set(rates.values())))
+
+
+class Experiment(Settings):
+    name: Annotated[str, Field(min_length=1, max_length=100)] = "experiment"
+    seed: Seed = 0
+    batch_size: Count | None = None
+    """Images sent at a time. It changes memory use and no result."""
+    data: Data = Data()
+    link: SimulatedSettings = SimulatedSettings()
+    sweep: Sweep
+    scheme: Annotated[tuple[SchemeSettings, ...], Field(min_length=1, max_length=32)]
+
+
+def load_experiment(file: str | Path | None = None, overrides: Sequence[str] = ()) -> Experiment:
+    """Read an experiment file, or the bundled one, with `a.b=c` overrides."""
+    path = BUNDLED / "demo.toml" if file is None else Path(file)
+    experiment = load(Experiment, path, overrides)
+    if "name" in experiment.model_fields_set:
+        return experiment
+    return experiment.model_copy(update={"name": path.stem[:100]})

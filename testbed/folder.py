@@ -1,0 +1,93 @@
+"""A run's folder: which to use, what may be replaced in it, and the batches done so far."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from semlink.phy.errors import InputError
+from semlink.testbed.report.names import report_files
+from semlink.testbed.results import (
+    PAIRS,
+    RECORD,
+    RESULTS,
+    SAMPLES,
+    Arrays,
+    Record,
+    read_arrays,
+    read_record,
+    write_arrays,
+    write_record,
+)
+
+EXPERIMENT, PREDICTIONS = "experiment.toml", "predictions.npz"
+_UNFINISHED = "unfinished-batches"
+
+
+def choose(record: Record, out: Path | None, overwrite: bool) -> Path:
+    """`out`, if it may be used; or the first of runs/NAME, runs/NAME-2 ... that may."""
+    if out is not None:
+        if out.exists() and not out.is_dir():
+            raise InputError(f"{out} is a file; --out needs a folder")
+        if not overwrite and (reason := _obstacle(out, record)):
+            raise InputError(f"{out} {reason}; choose another --out, or add --overwrite")
+        return out
+    name = re.sub(r"[^\w-]+", "-", record.experiment["name"])
+    folders = (Path("runs", name if n == 1 else f"{name}-{n}") for n in count(1))
+    return next(folder for folder in folders if overwrite or not _obstacle(folder, record))
+
+
+def begin(folder: Path, record: Record, overwrite: bool) -> None:
+    """Mark the folder as holding this unfinished run."""
+    if overwrite:
+        discard_batches(folder)
+    write_record(folder, record)
+    for path in _outputs(folder):
+        path.unlink(missing_ok=True)
+
+
+def saved_batches(folder: Path) -> Iterator[Arrays]:
+    """The batches of an interrupted run, up to the first that is missing or damaged."""
+    first = 0
+    while True:
+        try:
+            batch = read_arrays(folder / _UNFINISHED / f"{first}.npz")
+        except InputError:
+            return
+        yield batch
+        first += len(batch["labels"])
+
+
+def save_batch(folder: Path, first: int, batch: Arrays) -> None:
+    write_arrays(folder / _UNFINISHED / f"{first}.npz", batch)
+
+
+def discard_batches(folder: Path) -> None:
+    if (folder / _UNFINISHED).exists():
+        shutil.rmtree(folder / _UNFINISHED)
+
+
+def _outputs(folder: Path) -> list[Path]:
+    names = RESULTS, PAIRS, SAMPLES, PREDICTIONS, EXPERIMENT
+    return [folder / name for name in names] + report_files(folder)
+
+
+def _obstacle(folder: Path, record: Record) -> str | None:
+    if not (folder / RECORD).exists():
+        taken = [path for path in (*_outputs(folder), folder / _UNFINISHED) if path.exists()]
+        return f"already has a {taken[0].name}" if taken else None
+    try:
+        stored = read_record(folder)
+    except InputError:
+        return f"has a {RECORD} that cannot be read"
+    if stored.finished:
+        return "holds a finished run"
+    if _deciding(stored) != _deciding(record):
+        return "holds an unfinished run with other settings, data, models or versions"
+    return None
+
+
+def _deciding(record: Record) -> dict[str, Any]:
+    return record.model_dump(exclude={"experiment": {"batch_size"}})

@@ -1,0 +1,144 @@
+"""Readers of labelled images: IDX, NPZ and Parquet."""
+
+import gzip
+import io
+import json
+import math
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from semlink.phy.errors import InputError
+
+MAX_SIDE = 1024
+
+
+@dataclass(frozen=True)
+class Dataset:
+    images: NDArray[np.uint8]
+    """`[images, C, H, W]`, with one channel or three."""
+    labels: NDArray[np.int64]
+    classes: tuple[str, ...] | None
+    """The name of each label, if the files have them."""
+
+
+def read_idx(images: Path, labels: Path) -> Dataset:
+    """MNIST's format, gzipped or not."""
+    return _dataset(images, _idx_array(images, 3), _idx_array(labels, 1), None)
+
+
+def read_npz(path: Path, split: str) -> Dataset:
+    """`x_test` and `y_test`, or `x_train` and `y_train`, as Keras stores them; and `classes`."""
+    with reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+        if missing := {f"x_{split}", f"y_{split}"} - set(arrays):
+            raise InputError(f"{path} has no {split} split: {min(missing)} is missing")
+        classes = tuple(map(str, arrays["classes"])) if "classes" in arrays else None
+        return _dataset(path, arrays[f"x_{split}"], arrays[f"y_{split}"], classes)
+
+
+def read_parquet(paths: Sequence[Path]) -> Dataset:
+    """The Hugging Face hub's layout: encoded pictures in `image` or `img`, and `label`."""
+    from pyarrow import parquet
+
+    pictures: list[NDArray[np.uint8]] = []
+    labels: list[int] = []
+    for path in paths:
+        with reading(path):
+            table = parquet.read_table(path, page_checksum_verification=True)
+            column = "img" if "img" in table.column_names else "image"
+            if missing := {column, "label"} - set(table.column_names):
+                raise InputError(f"{path} has no column {min(missing)}")
+            notes = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
+            names = notes.get("info", {}).get("features", {}).get("label", {}).get("names")
+            labels += table["label"].to_pylist()
+            cells = table[column].to_pylist()
+        for row, cell in enumerate(cells):
+            where = f"{path}, row {row},"
+            pictures.append(read_picture(cell["bytes"] if isinstance(cell, dict) else cell, where))
+            if pictures[-1].shape != pictures[0].shape:
+                raise InputError(
+                    f"{where} has the shape {pictures[-1].shape}, unlike the {pictures[0].shape} "
+                    "before it"
+                )
+    if not pictures:
+        raise InputError(f"{paths[0]} holds no images")
+    return _dataset(paths[0], np.stack(pictures), np.array(labels), names and tuple(names))
+
+
+def read_picture(content: bytes, where: str | Path) -> NDArray[np.uint8]:
+    """An opaque 8-bit picture, upright, as `[C, H, W]`."""
+    from PIL.ImageOps import exif_transpose
+
+    with reading(where), Image.open(io.BytesIO(content)) as stored:
+        picture = exif_transpose(stored)
+        if picture.mode.startswith(("I", "F")):
+            raise InputError(f"{where} has more than 8 bits a sample; save it with 8")
+        if picture.has_transparency_data and np.min(picture.convert("RGBA").getchannel("A")) < 255:
+            raise InputError(f"{where} is partly transparent; flatten it onto a background")
+        if picture.mode in ("1", "L", "LA"):
+            return np.array(picture.convert("L"))[None]
+        return np.array(picture.convert("RGB")).transpose(2, 0, 1)
+
+
+@contextmanager
+def reading(where: str | Path) -> Iterator[None]:
+    """Turns the many errors of file libraries into one that names the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (
+        BadZipFile,
+        EOFError,
+        Image.DecompressionBombError,
+        NotImplementedError,
+        OSError,
+        SyntaxError,
+        TypeError,
+        ValueError,
+        zlib.error,
+    ) as error:
+        reason = "not a picture" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise InputError(f"{where} is damaged or unreadable: {reason}") from None
+
+
+def _idx_array(path: Path, dimensions: int) -> NDArray[np.uint8]:
+    with reading(path):
+        content = path.read_bytes()
+        content = gzip.decompress(content) if path.suffix == ".gz" else content
+    start = 4 + 4 * dimensions
+    if len(content) < start or content[:4] != bytes([0, 0, 8, dimensions]):
+        raise InputError(f"{path} is not an IDX file of bytes in {dimensions} dimension(s)")
+    shape = struct.unpack(f">{dimensions}I", content[4:start])
+    if len(content) - start != math.prod(shape) or 0 in shape:
+        raise InputError(f"{path} is damaged: {len(content) - start} bytes for the shape {shape}")
+    return np.frombuffer(content, np.uint8, offset=start).reshape(shape).copy()
+
+
+def _dataset(
+    path: Path, images: NDArray[Any], labels: NDArray[Any], classes: tuple[str, ...] | None
+) -> Dataset:
+    if images.dtype != np.uint8:
+        raise InputError(f"{path}: images must be uint8, 0 to 255, not {images.dtype}")
+    if labels.dtype.kind not in "iu":
+        raise InputError(f"{path}: every label must be a whole number")
+    stored = images.shape
+    if images.ndim == 3:
+        images = images[:, None]
+    elif images.ndim == 4 and images.shape[1] not in (1, 3):
+        images = images.transpose(0, 3, 1, 2)
+    if images.ndim != 4 or images.shape[1] not in (1, 3) or 0 in images.shape[2:]:
+        raise InputError(f"{path}: images must be grey or RGB, [N, H, W] or [N, H, W, 3]: {stored}")
+    if max(images.shape[2:]) > MAX_SIDE:
+        raise InputError(f"{path}: images of {stored[1:]} are above the limit of {MAX_SIDE} a side")
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    return Dataset(np.ascontiguousarray(images), labels.astype(np.int64), classes)

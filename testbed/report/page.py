@@ -1,0 +1,92 @@
+"""The report's self-contained HTML page."""
+
+import base64
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from semlink.phy.errors import InputError
+from semlink.semantic.storage import write_bytes
+from semlink.testbed.report import wording
+from semlink.testbed.report.curves import curves
+from semlink.testbed.report.names import PAGE, report_files
+from semlink.testbed.report.samples import constellations, pictures
+from semlink.testbed.report.style import WIDTH_IN, save, styled
+from semlink.testbed.results import Row, Run
+
+MAX_RUNS = 32
+
+_TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined
+)
+
+
+def compare(runs: Sequence[Run], out: str | Path, *, overwrite: bool = False) -> Path:
+    """Write one report over several runs into the folder `out`, and return its page."""
+    if not 1 <= len(runs) <= MAX_RUNS:
+        raise InputError(f"a report takes 1 to {MAX_RUNS} runs, not {len(runs)}")
+    for path in report_files(Path(out)):
+        if not overwrite:
+            raise InputError(f"{path} exists; choose another --out, or add --overwrite")
+        path.unlink()
+    return write_report(runs, Path(out))
+
+
+def write_report(runs: Sequence[Run], folder: Path) -> Path:
+    """Write the page and its figures."""
+    names = wording.run_names(runs)
+    with styled():
+        plots = {
+            "snr": embed(curves(runs, "snr_db", "accuracy"), folder, "accuracy-vs-snr"),
+            "k": embed(curves(runs, "k", "accuracy"), folder, "accuracy-vs-k"),
+            "delivery": embed(curves(runs, "snr_db", "delivered"), folder, "delivery"),
+        }
+        sections = [
+            _section(run, name, folder, f"-{number + 1}" if len(runs) > 1 else "")
+            for number, (run, name) in enumerate(zip(runs, names, strict=True))
+        ]
+    title = runs[0].record.experiment["name"] if len(runs) == 1 else ", ".join(names)
+    return render("run.html", folder / PAGE, title=title, plots=plots, runs=sections)
+
+
+def render(template: str, path: Path, **values: Any) -> Path:
+    """Fill a template, in which all text is escaped."""
+    write_bytes(path, _TEMPLATES.get_template(template).render(values).encode())
+    return path
+
+
+def embed(figure: Figure, folder: Path, name: str) -> dict[str, Any]:
+    """Save a figure, and return what a template needs to show it."""
+    png = base64.b64encode(save(figure, folder, name)).decode()
+    return {"png": png, "name": name, "percent": min(100, 100 * figure.get_figwidth() // WIDTH_IN)}
+
+
+def _section(run: Run, name: str, folder: Path, suffix: str) -> dict[str, Any]:
+    record = run.record
+    return {
+        "name": name,
+        "conditions": wording.conditions(run),
+        "schemes": {label: wording.provenance(s) for label, s in record.schemes.items()},
+        "k": int(run.samples["k"]),
+        "constellations": embed(constellations(run), folder, f"constellations{suffix}"),
+        "samples": embed(pictures(run), folder, f"samples{suffix}"),
+        "rows": [_cells(row) for row in run.rows],
+        "record": json.dumps(record.model_dump(exclude_none=True), indent=1, ensure_ascii=False),
+    }
+
+
+def _cells(row: Row) -> dict[str, str]:
+    shown = wording.cells(row)
+    words = {name: shown.pop(name) for name in ("Pair", "Lost")}
+    delivered = row.accuracy_delivered
+    numbers = {
+        "Accuracy of delivered %": "" if delivered is None else f"{100 * delivered:.1f}",
+        "Macro F1": f"{row.f1_macro:.3f}",
+        "PSNR dB": "" if row.psnr_db is None else f"{row.psnr_db:.1f}",
+        "Measured SNR dB": f"{row.measured_snr_db:.2f}",
+    }
+    return shown | numbers | words

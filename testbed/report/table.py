@@ -1,0 +1,34 @@
+"""Results in the terminal."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from semlink.testbed.report.wording import cells, conditions, provenance
+from semlink.testbed.results import Run
+
+_TEXT = ("Scheme", "Pair", "Lost")
+_LOG_WIDTH = 160
+
+
+def print_table(runs: Sequence[Run]) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = _LOG_WIDTH
+    for run in runs:
+        lines = [cells(row) for row in run.rows]
+        names = [name for name in lines[0] if any(line[name] for line in lines)]
+        columns = [
+            Column(name, justify="left" if name in _TEXT else "right", overflow="fold")
+            for name in names
+        ]
+        table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for line, following in pairwise([*lines, lines[-1]]):
+            ends = any(line[name] != following[name] for name in ("Scheme", "k"))
+            table.add_row(*(line[name] for name in names), end_section=ends)
+        console.print(conditions(run), table)
+        for label, scheme in run.record.schemes.items():
+            console.print(f"{label}: {provenance(scheme)}")

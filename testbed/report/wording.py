@@ -1,0 +1,60 @@
+"""What the page, the figures and the terminal all say about runs."""
+
+import math
+from collections.abc import Sequence
+
+from semlink.testbed.results import Row, Run, SchemeRecord
+
+_CHANNELS = {
+    "awgn": "AWGN",
+    "rayleigh": "Rayleigh fading, one gain per image",
+    "rayleigh-fast": "Rayleigh fading, one gain per symbol",
+    "rician": "Rician fading, one gain per image",
+}
+_CSI = {"perfect": "perfect CSI", "pilot": "CSI from pilots, counted in k", "none": "no CSI"}
+
+
+def run_names(runs: Sequence[Run]) -> list[str]:
+    """Each run's folder name, numbered if two are alike."""
+    names = [run.folder.resolve().name for run in runs]
+    return [f"{name} #{n + 1}" if names.count(name) > 1 else name for n, name in enumerate(names)]
+
+
+def conditions(run: Run) -> str:
+    row = run.rows[0]
+    channel = _CHANNELS.get(row.channel, f"3GPP {row.channel.upper()} through OFDM")
+    return (
+        f"{row.images:,} images of {run.record.data} (n = {math.prod(run.record.image_shape)}); "
+        f"{row.link} link: {channel}, {_CSI.get(row.csi, row.csi)}"
+    )
+
+
+def provenance(scheme: SchemeRecord) -> str:
+    """What a reader must know to compare this scheme with another."""
+    if scheme.coder:
+        labels = "with the task's labels" if scheme.coder == "labelled" else "without labels"
+        outside = "no teacher" if scheme.teacher == "none" else f"outside data from {scheme.teacher}"
+        return (
+            f"model {scheme.model}: encoder trained without labels, {outside}; "
+            f"channel coder trained {labels}"
+        )
+    header = "file header sent" if scheme.header == "sent" else "fixed file header not sent"
+    text = f"classifier of {scheme.model}; {header}; {scheme.decoder} LDPC decoder"
+    if len(scheme.pairs) > 1:
+        text += f"; at each point the best on these images of {', '.join(scheme.pairs)}"
+    return text
+
+
+def cells(row: Row) -> dict[str, str]:
+    """A row as the tables show it."""
+    losses = {"too large for k": row.lost_too_large, "in the channel": row.lost_in_channel}
+    return {
+        "Scheme": row.scheme,
+        "k": str(row.k),
+        "SNR dB": f"{row.snr_db:g}",
+        "Accuracy %": f"{100 * row.accuracy:.1f}",
+        "95% interval": f"{100 * row.accuracy_low:.1f}-{100 * row.accuracy_high:.1f}",
+        "Delivered": str(row.delivered),
+        "Pair": row.pair if row.pair and row.lost_too_large < row.images else "",
+        "Lost": ", ".join(f"{count} {why}" for why, count in losses.items() if count),
+    }

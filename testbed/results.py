@@ -1,0 +1,157 @@
+"""What a finished run stores, and how it is written and read back."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from semlink.phy.errors import InputError
+from semlink.phy.settings import Settings
+from semlink.semantic.storage import read_versioned, write_bytes
+from semlink.testbed.readers import reading
+
+RECORD, RESULTS, PAIRS, SAMPLES = "run.json", "results.csv", "pairs.csv", "samples.npz"
+
+Arrays = dict[str, NDArray[Any]]
+
+# A spreadsheet runs a cell that starts with one of the first six; the last marks it as text.
+_NEEDS_MARK = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+class SchemeRecord(Settings):
+    """Where a scheme's results come from."""
+
+    model: str
+    sha256: dict[str, str]
+    coder: Literal["labelled", "label-free"] | None = None
+    teacher: str | None = None
+    decoder: str | None = None
+    header: Literal["shared", "sent"] | None = None
+    pairs: tuple[str, ...] = ()
+
+
+class Record(Settings):
+    """`run.json`: the resolved experiment, with versions and hashes. Its `format` is the version
+    of the whole folder."""
+
+    format: Literal[1] = 1
+    finished: bool = False
+    experiment: dict[str, Any]
+    versions: dict[str, str]
+    data: str
+    data_sha256: str
+    image_shape: tuple[int, int, int]
+    classes: tuple[str, ...]
+    schemes: dict[str, SchemeRecord]
+
+
+class Row(BaseModel):
+    """One scheme at one point: a line of `results.csv`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    scheme: str
+    link: str
+    channel: str
+    csi: str
+    k: int
+    pilots: int
+    ratio: float
+    snr_db: float
+    measured_snr_db: float
+    images: int
+    delivered: int
+    lost_too_large: int
+    lost_in_channel: int
+    accuracy: float
+    accuracy_low: float
+    accuracy_high: float
+    f1_macro: float
+    accuracy_delivered: float | None = None
+    accuracy_guessing: float
+    psnr_db: float | None = None
+    airtime_s: float
+    model: str
+    coder: str | None = None
+    teacher: str | None = None
+    pair: str | None = None
+    decoder: str | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run."""
+
+    folder: Path
+    record: Record
+    rows: list[Row]
+    samples: Arrays
+    """The first images, with what each scheme sent and made of them at a few points."""
+
+
+def write_record(folder: Path, record: Record) -> None:
+    write_bytes(folder / RECORD, record.model_dump_json(indent=1).encode() + b"\n")
+
+
+def read_record(folder: Path) -> Record:
+    return read_versioned(Record, folder / RECORD)
+
+
+def write_rows(path: Path, rows: Sequence[Row]) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(Row.model_fields)
+    for row in rows:
+        writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and cell.startswith(_NEEDS_MARK) else cell
+            for cell in row.model_dump().values()
+        )
+    write_bytes(path, text.getvalue().encode())
+
+
+def read_rows(path: Path) -> list[Row]:
+    rows = []
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        try:
+            for line in csv.DictReader(file):
+                cells = {key: cell.removeprefix("'") for key, cell in line.items() if key and cell}
+                rows.append(Row.model_validate(cells))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise InputError(
+                f"{path} is damaged: line {len(rows) + 2}, {fault['loc'][0]}: {fault['msg']}"
+            ) from None
+        except (UnicodeDecodeError, csv.Error) as error:
+            raise InputError(f"{path} is damaged: {error}") from None
+    return rows
+
+
+def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    content = io.BytesIO()
+    np.savez_compressed(content, allow_pickle=False, **arrays)
+    write_bytes(path, content.getvalue())
+
+
+def read_arrays(path: Path) -> Arrays:
+    with reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+        return dict(arrays)
+
+
+def open_run(folder: str | Path) -> Run:
+    """Read a finished run's folder."""
+    folder = Path(folder)
+    if not (folder / RECORD).is_file():
+        raise InputError(f"{folder} is not a run's folder: it has no {RECORD}")
+    record = read_record(folder)
+    if not record.finished:
+        raise InputError(f"{folder} is unfinished; run its experiment again to resume it")
+    rows = read_rows(folder / RESULTS)
+    if {row.scheme for row in rows} != set(record.schemes):
+        raise InputError(f"{folder / RESULTS} is damaged: its schemes are not those in {RECORD}")
+    return Run(folder, record, rows, read_arrays(folder / SAMPLES))

@@ -1,0 +1,119 @@
+"""Reads a TOML file and `--set` overrides into settings, with short messages for mistakes."""
+
+import difflib
+import tomllib
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from semlink.phy.errors import InputError
+from semlink.phy.settings import Settings
+from semlink.semantic.card import bundled_models
+from semlink.testbed.catalogue import NAMED
+
+Loaded = TypeVar("Loaded", bound=Settings)
+
+_MAX_BYTES = 1_000_000
+_FAULTS_SHOWN = 3
+
+
+def load(kind: type[Loaded], file: Path, overrides: Sequence[str] = ()) -> Loaded:
+    """Paths in the file are relative to it, and paths in overrides to the working directory."""
+    try:
+        if file.stat().st_size > _MAX_BYTES:
+            raise InputError(f"{file} is over 1 MB, too large for a settings file")
+        tables = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{file} is not valid TOML: {error}") from None
+    tables = _anchored(tables, file.parent)
+    for override in overrides:
+        _apply(tables, override)
+    try:
+        return kind.model_validate(_anchored(tables, Path.cwd()))
+    except ValidationError as error:
+        raise InputError(f"{file.name}: {_explain(error, tables, kind)}") from None
+
+
+def _anchored(value: Any, folder: Path, key: str = "") -> Any:
+    """Make every path absolute; the names of bundled models and data sets stay names."""
+    if isinstance(value, dict):
+        return {name: _anchored(item, folder, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_anchored(item, folder) for item in value]
+    names: Mapping[str, Collection[str]] = {"source": NAMED, "model": bundled_models(), "out": ()}
+    if isinstance(value, str) and key in names and value not in names[key]:
+        return str((folder / Path(value).expanduser()).resolve())
+    return value
+
+
+def _apply(tables: dict[str, Any], override: str) -> None:
+    """`a.b=c`, where c is a TOML value or plain text, and a number picks from a list of tables."""
+    dotted, equals, text = override.partition("=")
+    if not equals:
+        raise InputError(f"--set {override}: expected KEY=VALUE, such as link.channel=awgn")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text.strip()
+    *parents, last = dotted.strip().split(".")
+    table: Any = tables
+    for key in parents:
+        if isinstance(table, dict):
+            table = table.setdefault(key, {})
+        elif isinstance(table, list) and key.isdecimal() and int(key) < len(table):
+            table = table[int(key)]
+        else:
+            table = None
+    if not isinstance(table, dict):
+        raise InputError(
+            f"--set {override}: {'.'.join(parents)} is not a table; tables in a list are "
+            "numbered from 0, as in scheme.0.model"
+        )
+    if parents == ["sweep"] and last in ("k", "ratio"):  # two ways to say one thing
+        table.pop("ratio" if last == "k" else "k", None)
+    table[last] = value
+
+
+def _explain(error: ValidationError, tables: dict[str, Any], kind: type[Settings]) -> str:
+    """Unknown keys come first, since a misspelt key also makes the right one missing."""
+    faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+    # A list whose only item is wrong is also reported as too short.
+    faults = [fault for fault in faults if fault["type"] != "too_short" or not fault["input"]]
+    schema = kind.model_json_schema()
+    known = {key for table in (schema, *schema["$defs"].values()) for key in table["properties"]}
+    return "; ".join(_describe(fault, tables, known) for fault in faults[:_FAULTS_SHOWN])
+
+
+def _describe(fault: ErrorDetails, tables: Any, known: set[str]) -> str:
+    names = []
+    for index, part in enumerate(fault["loc"]):
+        if isinstance(tables, dict) and part in tables:
+            tables = tables[part]
+        elif isinstance(tables, list) and isinstance(part, int) and part < len(tables):
+            tables = tables[part]
+        elif not (fault["type"] == "missing" and index + 1 == len(fault["loc"])):
+            continue  # pydantic's name for a branch of a union
+        names.append(str(part))
+    key = ".".join(names)
+    if fault["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(names[-1].lower(), known - {names[-1]}, n=1)
+        return f"unknown key {key}" + (f" (did you mean {close[0]}?)" if close else "")
+    if fault["type"] == "missing":
+        return f"{key} is missing"
+    if fault["type"] == "union_tag_not_found":
+        return f"{key}.kind is missing"
+    if fault["type"] == "union_tag_invalid":
+        context = fault["ctx"]
+        return f"{key}.kind = {context['tag']!r}: should be one of {context['expected_tags']}"
+    reason = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    reason = reason.replace("a valid tuple", "a list").replace("Tuple", "the list")
+    if isinstance(fault["input"], dict):
+        return f"{key}: {reason}" if key else reason
+    return f"{key} = {fault['input']!r:.60}: {reason}"

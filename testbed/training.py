@@ -1,0 +1,59 @@
+"""The training file, and training from it."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from semlink.phy.errors import InputError
+from semlink.phy.settings import Count, Settings
+from semlink.semantic.card import Model, PartName
+from semlink.semantic.progress import Progress, silent
+from semlink.semantic.training.recipe import Recipe
+from semlink.testbed.settings_file import load
+
+
+class TrainingData(Settings):
+    source: str
+    limit: Count | None = None
+    validation: Count = 2000
+    classes: tuple[str, ...] | None = None
+    """Class names, for files that have none."""
+
+
+class Training(Recipe):
+    out: str
+    data: TrainingData
+
+
+def train(
+    file: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    only: PartName | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Model:
+    """Train the parts that a training file describes, on its data's training split.
+
+    Finished parts are kept and unfinished ones resume, unless `overwrite`. `overrides` are
+    `a.b=c` settings, and `only` picks one part.
+    """
+    training = load(Training, Path(file), overrides)
+
+    import torch
+
+    from semlink.semantic.training.examples import Examples
+    from semlink.semantic.training.trainer import Trainer
+    from semlink.testbed.data import load_split
+
+    table = training.data
+    data = load_split(table.source, "train", table.limit)
+    needed = int(data.labels.max()) + 1
+    classes = table.classes or data.classes or tuple(map(str, range(needed)))
+    if len(classes) < needed:
+        raise InputError(f"data.classes names {len(classes)} classes, but there are {needed}")
+    images, labels = torch.from_numpy(data.images), torch.from_numpy(data.labels)
+    examples = Examples(Path(table.source).name, images, labels, classes, table.validation)
+    words = ["semlink", "train", str(file), *(word for o in overrides for word in ("--set", o))]
+    trainer = Trainer(training, examples, Path(training.out), shlex.join(words), progress)
+    return trainer.train(only, overwrite)

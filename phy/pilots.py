@@ -24,8 +24,8 @@ class PilotEstimator:
         is_pilot = _placement(k, count, link.subcarriers)
         self.pilots, self.data = is_pilot.nonzero()[:, 0], (~is_pilot).nonzero()[:, 0]
         if link.is_ofdm:
-            among = covariance(link, self.pilots, self.pilots).cdouble()
-            cross = covariance(link, self.data, self.pilots).cdouble()
+            among = covariance(link, self.pilots, self.pilots).to(torch.complex128)
+            cross = covariance(link, self.data, self.pilots).to(torch.complex128)
         else:
             among = torch.ones(count, count, dtype=torch.complex128)
             cross = among[:1]
@@ -39,7 +39,7 @@ class PilotEstimator:
         """From received pilots `[images, pilots]` and their noise variance `[images, 1]`: the
         gains and their mean squared error, each of which broadcasts to `[images, data]`."""
         weights = (self._strengths + noise_variance.cpu()).reciprocal()
-        gains = (received.cpu().cdouble() @ self._modes.conj() * weights) @ self._cross.T
+        gains = (received.to(self._modes) @ self._modes.conj() * weights) @ self._cross.T
         error = (1 - weights @ power(self._cross).T).clamp(min=0)
         return gains.to(received), error.to(noise_variance)
 

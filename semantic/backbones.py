@@ -40,7 +40,8 @@ class ConvBackbone(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Tensor:
-        centred = (4 * images - 2).contiguous(memory_format=torch.channels_last)
+        dtype = next(self.parameters()).dtype
+        centred = (4 * images - 2).to(dtype, memory_format=torch.channels_last)
         features: Tensor = self.layers(centred)
         return features.mean((2, 3))
 

@@ -18,7 +18,6 @@ def check_images(images: Tensor, shape: tuple[int, int, int]) -> None:
         )
 
 
-
 def to_float(images: Tensor) -> Tensor:
     """uint8 images to float32 in [0, 1]."""
     return images.float() / 255
@@ -29,7 +28,7 @@ def fingerprint(*tensors: Tensor) -> str:
     digest = hashlib.sha256()
     for tensor in tensors:
         digest.update(f"{tensor.dtype}{list(tensor.shape)}".encode())
-        digest.update(tensor.detach().cpu().contiguous().numpy())
+        digest.update(tensor.detach().cpu().contiguous().numpy().data)
     return digest.hexdigest()
 
 

@@ -12,12 +12,21 @@ from pydantic import (
     model_validator,
 )
 
-from semlink.phy.settings import Settings
+from semlink.phy.settings import Count, Settings
 
 BITS_PER_SYMBOL = {"4qam": 2, "16qam": 4, "64qam": 6, "256qam": 8}
 PAPER_PAIRS = ("4qam 1/2", "4qam 2/3", "4qam 3/4", "16qam 1/2", "16qam 2/3")
-DEFAULT_PAIRS = ("4qam 1/5", "4qam 1/3", *PAPER_PAIRS, "64qam 2/3", "64qam 5/6", "256qam 5/6")
-_LOWEST_RATE, _HIGHEST_RATE = Fraction(1, 5), Fraction(37, 40)
+DEFAULT_PAIRS = (
+    "4qam 1/8",
+    "4qam 1/5",
+    "4qam 1/3",
+    *PAPER_PAIRS,
+    "64qam 2/3",
+    "64qam 5/6",
+    "256qam 5/6",
+)
+LDPC_ITERATIONS = 20
+_LOWEST_RATE, _HIGHEST_RATE = Fraction(1, 20), Fraction(37, 40)
 
 
 def fraction(value: Any) -> Fraction:
@@ -70,6 +79,8 @@ class _SchemeSettings(Settings):
 
 class ScGirSettings(_SchemeSettings):
     kind: Literal["scgir"]
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """Of the encoder. bfloat16 is quicker where the processor has it."""
 
 
 class BpgSettings(_SchemeSettings):
@@ -87,6 +98,7 @@ class BpgSettings(_SchemeSettings):
     send_header: StrictBool = False
     """Send whole files, though the receiver could know their headers from the image size."""
     decoder: Literal["layered", "sionna"] = "layered"
+    iterations: Annotated[Count, Field(le=100)] = LDPC_ITERATIONS
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

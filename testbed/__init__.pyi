@@ -1,7 +1,7 @@
 from .data import load_split as load_split
 from .experiment import Experiment as Experiment
 from .experiment import load_experiment as load_experiment
-from .report.page import compare as compare
+from .report.compare import compare as compare
 from .results import Row as Row
 from .results import Run as Run
 from .results import open_run as open_run

@@ -55,19 +55,14 @@ def run(
 
 @app.command()
 def report(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Finished runs.")],
+    folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Runs, or models.")],
     out: Annotated[Path, typer.Option(help="A folder for the report.")] = Path("report"),
     overwrite: Overwrite = False,
 ) -> None:
-    """Write one report over several runs."""
-    from semlink.testbed.report.page import compare
-    from semlink.testbed.report.table import print_table
-    from semlink.testbed.results import open_run
+    """Write one report over several runs, or over several models' training."""
+    from semlink.testbed.report.compare import compare
 
-    runs = [open_run(folder) for folder in folders]
-    page = compare(runs, out, overwrite=overwrite)
-    print_table(runs)
-    print(f"Report: {page}")
+    print(f"Report: {compare(folders, out, overwrite=overwrite)}")
 
 
 @app.command()
@@ -87,7 +82,7 @@ def train(
         model = training.train(
             file, overrides or (), only=only, overwrite=overwrite, progress=progress
         )
-    print(f"Model: {model.folder}")
+    print(f"Model:  {model.folder}\nReport: {model.folder / 'report.html'}")
 
 
 @bpg.command()

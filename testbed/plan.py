@@ -53,8 +53,8 @@ class Plan:
 
     def record(self) -> Record:
         """Everything that decides the results."""
-        digest = hashlib.sha256(self.data.images)
-        digest.update(self.data.labels.astype("<i8"))
+        digest = hashlib.sha256(self.data.images.data)
+        digest.update(self.data.labels.astype("<i8").data)
         card = self.entries[0].model.card
         return Record(
             experiment=self.experiment.model_dump(mode="json", exclude_none=True),

@@ -15,7 +15,8 @@ from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
+from PIL.ImageOps import exif_transpose
 
 from semlink.phy.errors import InputError
 
@@ -76,13 +77,11 @@ def read_parquet(paths: Sequence[Path]) -> Dataset:
 
 def read_picture(content: bytes, where: str | Path) -> NDArray[np.uint8]:
     """An opaque 8-bit picture, upright, as `[C, H, W]`."""
-    from PIL.ImageOps import exif_transpose
-
     with reading(where), Image.open(io.BytesIO(content)) as stored:
         picture = exif_transpose(stored)
         if picture.mode.startswith(("I", "F")):
             raise InputError(f"{where} has more than 8 bits a sample; save it with 8")
-        if picture.has_transparency_data and np.min(picture.convert("RGBA").getchannel("A")) < 255:
+        if picture.has_transparency_data and np.array(picture.convert("RGBA"))[..., 3].min() < 255:
             raise InputError(f"{where} is partly transparent; flatten it onto a background")
         if picture.mode in ("1", "L", "LA"):
             return np.array(picture.convert("L"))[None]
@@ -107,7 +106,7 @@ def reading(where: str | Path) -> Iterator[None]:
         ValueError,
         zlib.error,
     ) as error:
-        reason = "not a picture" if isinstance(error, Image.UnidentifiedImageError) else error
+        reason = "not a picture" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"{where} is damaged or unreadable: {reason}") from None
 
 

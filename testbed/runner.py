@@ -64,7 +64,9 @@ def run(
     results.write_arrays(folder / results.SAMPLES, scores.samples)
     results.write_arrays(folder / run_folder.PREDICTIONS, scores.predictions)
     write_bytes(folder / run_folder.EXPERIMENT, tomli_w.dumps(record.experiment).encode())
-    finished = Run(folder, record.model_copy(update={"finished": True}), scores.rows, scores.samples)
+    finished = Run(
+        folder, record.model_copy(update={"finished": True}), scores.rows, scores.samples
+    )
     write_report([finished], folder)
     results.write_record(folder, finished.record)
     run_folder.discard_batches(folder)

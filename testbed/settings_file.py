@@ -94,9 +94,7 @@ def _explain(error: ValidationError, tables: dict[str, Any], kind: type[Settings
 def _describe(fault: ErrorDetails, tables: Any, known: set[str]) -> str:
     names = []
     for index, part in enumerate(fault["loc"]):
-        if isinstance(tables, dict) and part in tables:
-            tables = tables[part]
-        elif isinstance(tables, list) and isinstance(part, int) and part < len(tables):
+        if part in _keys(tables):
             tables = tables[part]
         elif not (fault["type"] == "missing" and index + 1 == len(fault["loc"])):
             continue  # pydantic's name for a branch of a union
@@ -117,3 +115,7 @@ def _describe(fault: ErrorDetails, tables: Any, known: set[str]) -> str:
     if isinstance(fault["input"], dict):
         return f"{key}: {reason}" if key else reason
     return f"{key} = {fault['input']!r:.60}: {reason}"
+
+
+def _keys(value: Any) -> Collection[str | int]:
+    return value if isinstance(value, dict) else range(len(value) if isinstance(value, list) else 0)

@@ -82,8 +82,8 @@ class Sweeper:
 def _schemes(entry: Entry) -> list[Scheme]:
     settings = entry.settings
     if not isinstance(settings, BpgSettings):
-        return [ScGir(entry.model)]
+        return [ScGir(entry.model, getattr(torch, settings.precision))]
     from semlink.semantic.bpg.scheme import Bpg, PictureCoder
 
     coder = PictureCoder(entry.model, settings.send_header)
-    return [Bpg(coder, pair, settings.decoder) for pair in settings.candidates]
+    return [Bpg(coder, pair, settings.decoder, settings.iterations) for pair in settings.candidates]

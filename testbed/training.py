@@ -9,6 +9,7 @@ from semlink.phy.settings import Count, Settings
 from semlink.semantic.card import Model, PartName
 from semlink.semantic.progress import Progress, silent
 from semlink.semantic.training.recipe import Recipe
+from semlink.testbed.results import RECORD
 from semlink.testbed.settings_file import load
 
 
@@ -39,12 +40,15 @@ def train(
     `a.b=c` settings, and `only` picks one part.
     """
     training = load(Training, Path(file), overrides)
+    if Path(training.out, RECORD).exists():
+        raise InputError(f"{training.out} holds a run; choose another folder for the model")
 
     import torch
 
     from semlink.semantic.training.examples import Examples
     from semlink.semantic.training.trainer import Trainer
     from semlink.testbed.data import load_split
+    from semlink.testbed.report.training import write_training_report
 
     table = training.data
     data = load_split(table.source, "train", table.limit)
@@ -56,4 +60,6 @@ def train(
     examples = Examples(Path(table.source).name, images, labels, classes, table.validation)
     words = ["semlink", "train", str(file), *(word for o in overrides for word in ("--set", o))]
     trainer = Trainer(training, examples, Path(training.out), shlex.join(words), progress)
-    return trainer.train(only, overwrite)
+    model = trainer.train(only, overwrite)
+    write_training_report([model], model.folder)
+    return model

@@ -1,11 +1,17 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 from hypothesis import settings
+
+from semlink.testbed import load_split
+from semlink.testbed.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+torch.set_num_threads(1)  # the tensors are small, and threads stall on a busy machine
 
 
 @pytest.fixture(scope="session")
@@ -14,3 +20,26 @@ def reference():
     if "SEMLINK_REFERENCE_DATA" not in os.environ:
         pytest.skip("SEMLINK_REFERENCE_DATA is not set")
     return Path(os.environ["SEMLINK_REFERENCE_DATA"])
+
+
+@pytest.fixture(scope="session")
+def sample():
+    """The bundled Fashion-MNIST images and labels, as tensors."""
+    data = load_split("fashion-mnist-sample", "test")
+    return SimpleNamespace(
+        images=torch.from_numpy(data.images), labels=torch.from_numpy(data.labels)
+    )
+
+
+@pytest.fixture
+def semlink(monkeypatch, capsys, tmp_path):
+    """Runs the command line in an empty folder; returns its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        monkeypatch.setattr("sys.argv", ["semlink", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call

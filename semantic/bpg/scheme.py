@@ -18,7 +18,7 @@ from semlink.semantic.bpg.colour import Pixels
 from semlink.semantic.card import Model
 from semlink.semantic.networks import load_classifier
 from semlink.semantic.scheme import LOST, Decoded
-from semlink.semantic.settings import BITS_PER_SYMBOL, Pair
+from semlink.semantic.settings import BITS_PER_SYMBOL, LDPC_ITERATIONS, Pair
 
 _REMEMBERED_BYTES = 64 * 2**20
 
@@ -60,16 +60,22 @@ class Bpg:
     payload, and so is lost."""
 
     def __init__(
-        self, coder: PictureCoder, pair: Pair, decoder: Literal["layered", "sionna"] = "layered"
+        self,
+        coder: PictureCoder,
+        pair: Pair,
+        decoder: Literal["layered", "sionna"] = "layered",
+        iterations: int = LDPC_ITERATIONS,
     ) -> None:
-        self.coder, self.pair, self.decoder = coder, pair, decoder
+        self.coder, self.pair, self.decoder, self.iterations = coder, pair, decoder, iterations
         self._transports: dict[int, Transport] = {}
         self._last: tuple[tuple[str, int], list[bytes]] | None = None
 
     def transport(self, k: int) -> Transport:
         if k not in self._transports:
             bits = BITS_PER_SYMBOL[self.pair.modulation]
-            self._transports[k] = Transport(k, bits, self.pair.code_rate, self.decoder)
+            self._transports[k] = Transport(
+                k, bits, self.pair.code_rate, self.decoder, self.iterations
+            )
         return self._transports[k]
 
     def payloads(self, images: Tensor, k: int) -> list[bytes]:

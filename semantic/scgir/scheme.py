@@ -16,10 +16,10 @@ _ROWS = 128
 class ScGir:
     """Sends an image's latent as analogue symbols, and classifies what arrives."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, dtype: torch.dtype = torch.float32) -> None:
         model.require("encoder", "coder")
         self.model = model
-        self.encoder, self.coder = load_encoder(model), load_coder(model)
+        self.encoder, self.coder = load_encoder(model).to(dtype), load_coder(model)
         self._last: tuple[str, Tensor] | None = None
 
     def latents(self, images: Tensor) -> Tensor:
@@ -27,7 +27,7 @@ class ScGir:
         check_images(images, self.model.card.image_shape)
         key = fingerprint(images)
         if self._last is None or self._last[0] != key:
-            self._last = key, infer(lambda some: self.encoder(to_float(some)), images)
+            self._last = key, infer(lambda some: self.encoder(to_float(some)).float(), images)
         return self._last[1]
 
     def encode(self, images: Tensor, k: int) -> Tensor:

@@ -41,11 +41,12 @@ def train_encoder(
 
     def projections(batch: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         pictures = to_float(images[batch].to(job.device))
-        first = random_view(pictures, recipe.first_view, generator)
+        views = recipe.views(job.done)
+        first = random_view(pictures, views[0], generator)
         if targets is not None:
             with job.autocast():
                 return network(first).float(), targets[batch].to(job.device)
-        second = random_view(pictures, recipe.second_view, generator)
+        second = random_view(pictures, views[1], generator)
         with job.autocast():
             return network(first).float(), network(second).float()
 
@@ -60,7 +61,9 @@ def train_encoder(
     def corner() -> list[list[float]]:
         network.eval()
         generator = job.generator("corner")
-        first, second = projections(torch.randperm(len(images), generator=generator)[:512], generator)
+        first, second = projections(
+            torch.randperm(len(images), generator=generator)[:512], generator
+        )
         matrix = cross_correlation(first[:, :_CORNER], second[:, :_CORNER])
         return matrix.double().round(decimals=3).tolist()
 

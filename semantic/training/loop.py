@@ -38,6 +38,8 @@ class Job:
     dtype: torch.dtype = torch.float32
     progress: Progress = silent
     history: list[Figures] = field(default_factory=list)
+    done: float = 0.0
+    """The share of the steps taken."""
     _started: float = field(default_factory=time.monotonic)
 
     @property
@@ -95,6 +97,7 @@ class Job:
             for norm in norms:  # or a short training would keep a trace of the initial statistics
                 norm.momentum = max(0.1, (step + 1) ** -0.5)
             epoch, batch = divmod(step, per_epoch)
+            self.done = step / steps
             if batch == 0 or step == first:
                 order = torch.randperm(images, generator=self.generator("order", epoch))
                 network.train()
@@ -116,6 +119,7 @@ class Job:
             latest = self.history[-1] if self.history else {}
             note = ", ".join(f"{name} {value:.4g}" for name, value in latest.items())
             self.progress(self.name, step + 1, steps, note)
+        self.done = 1.0
         network.eval()
 
     def _save(self, network: nn.Module, optimiser: Optimiser, step: int, sums: Figures) -> None:

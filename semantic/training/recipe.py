@@ -26,12 +26,15 @@ from semlink.semantic.architecture import (
 )
 
 NonNegative = Annotated[Number, Field(ge=0)]
+Share = Annotated[Positive, Field(le=1)]
 
 
 class View(Settings):
     """One random view of an image. The defaults change nothing."""
 
-    min_area: Annotated[Positive, Field(le=1)] = 1.0
+    size: Share = 1.0
+    """The view's side, as a share of the image's."""
+    min_area: Share = 1.0
     """A crop keeps between this share of the image and all of it."""
     shift: Annotated[Number, Field(ge=0, le=0.5)] = 0.0
     """The largest shift, by whole pixels, as a share of the side."""
@@ -56,13 +59,22 @@ TABLE_II = (
 LIGHT = View(shift=0.1, flip=0.5)
 
 
+class SmallViews(Settings):
+    """Smaller views, which are quicker to train on, for the first part of a training."""
+
+    until: Probability
+    """The share of all steps."""
+    size: Share = 0.75
+    min_area: Share
+
+
 class Schedule(Settings):
     """How a network is optimised."""
 
     epochs: Count = 30
     batch_size: Annotated[Integer, Field(ge=2, le=65536)] = 256
     optimiser: Literal["muon", "adam"] = "muon"
-    learning_rate: Annotated[Positive, Field(le=1)] = 4e-3
+    learning_rate: Share = 4e-3
     weight_decay: Annotated[NonNegative, Field(le=1)] = 0.1
     decay: Literal["cosine", "linear", "none"] = "linear"
     warmup: Annotated[Number, Field(ge=0, lt=1)] = 0.03
@@ -83,6 +95,14 @@ class EncoderRecipe(Schedule):
     off_diagonal_weight: NonNegative = 5e-4
     first_view: View = TABLE_II[0]
     second_view: View = TABLE_II[1]
+    small_views: SmallViews | None = None
+
+    def views(self, done: float) -> tuple[View, View]:
+        """The two views when this share of the training is done."""
+        small = self.small_views
+        changes = small.model_dump(exclude={"until"}) if small and done < small.until else {}
+        first, second = (v.model_copy(update=changes) for v in (self.first_view, self.second_view))
+        return first, second
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -102,7 +122,7 @@ class CoderRecipe(Schedule):
     """`[coder]`: the channel coder and the task head, on the frozen encoder's latents."""
 
     batch_size: Annotated[Integer, Field(ge=2, le=65536)] = 512
-    learning_rate: Annotated[Positive, Field(le=1)] = 2e-3
+    learning_rate: Share = 2e-3
     labels: StrictBool = True
     """False trains the coder to rebuild the latent, so that only the head knows the task."""
     shape: CoderShape = CoderShape()

@@ -31,10 +31,11 @@ def random_view(images: Tensor, view: View, generator: torch.Generator) -> Tenso
     area = dice.uniform(view.min_area, 1)
     limit = area.log().neg().clamp(max=math.log(4 / 3))  # keeps the crop inside the image
     aspect = (dice.uniform(-1, 1) * limit).exp()
-    rows = _crop_matrix(height, (area / aspect).sqrt(), view.shift, dice)
-    columns = _crop_matrix(width, (area * aspect).sqrt(), view.shift, dice)
+    rows = _crop_matrix(height, (area / aspect).sqrt(), view, dice)
+    columns = _crop_matrix(width, (area * aspect).sqrt(), view, dice)
     columns = torch.where(dice.chance(view.flip), columns.flip(2), columns)
     images = (rows @ images @ columns.mT).clamp(0, 1)
+    height, width = images.shape[2:]
     if view.jitter:
         images = _jitter(images, view, dice)
     if view.grey:
@@ -50,16 +51,18 @@ def random_view(images: Tensor, view: View, generator: torch.Generator) -> Tenso
     return images
 
 
-def _crop_matrix(side: int, share: Tensor, shift: float, dice: _Dice) -> Tensor:
-    """`[images, 1, side, side]`: stretches a random span of one axis over it, bicubically."""
-    reach = round(shift * side)
+def _crop_matrix(side: int, share: Tensor, view: View, dice: _Dice) -> Tensor:
+    """`[images, 1, new side, side]`: resamples a random span of one axis, bicubically."""
+    reach, new = round(view.shift * side), math.ceil(view.size * side)
     start = dice.uniform() * (1 - share) * side + dice.uniform(-reach, reach + 1).floor()
-    source = start + (torch.arange(side, device=share.device)[:, None] + 0.5) * share - 0.5
+    source = (
+        start + (torch.arange(new, device=share.device)[:, None] + 0.5) * share * (side / new) - 0.5
+    )
     taps = source.floor() + torch.arange(-1, 3, device=share.device)
     distance = (source - taps).abs()
     near = (1.5 * distance - 2.5) * distance.square() + 1
     far = ((2.5 - 0.5 * distance) * distance - 4) * distance + 2
-    matrix = share.new_zeros(len(share), 1, side, side)
+    matrix = share.new_zeros(len(share), 1, new, side)
     return matrix.scatter_add_(3, taps.long().clamp(0, side - 1), near.where(distance < 1, far))
 
 

@@ -9,13 +9,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from semlink.testbed.report.style import COLOURS, WIDTH_IN
-from semlink.testbed.report.wording import run_names
+from semlink.testbed.report.style import WIDTH_IN, look
+from semlink.testbed.report.wording import folder_names
 from semlink.testbed.results import Row, Run
 
 MAX_PANELS = 12
-_MARKERS = "os^Dv<>PX"
-_DASHES = ("-", "--", ":", "-.")
 _AXES = {"snr_db": "SNR, Es/N0 (dB)", "k": "Channel uses per image, k"}
 
 
@@ -27,16 +25,12 @@ def curves(
     series: dict[str, list[Row]] = defaultdict(list)
     looks: dict[str, dict[str, Any]] = {}
     schemes = list(dict.fromkeys(row.scheme for run in runs for row in run.rows))
-    for number, (run, name) in enumerate(zip(runs, run_names(runs), strict=True)):
+    names = folder_names([run.folder for run in runs])
+    for number, (run, name) in enumerate(zip(runs, names, strict=True)):
         for row in run.rows:
             label = row.scheme if len(runs) == 1 else f"{row.scheme} ({name})"
             series[label].append(row)
-            index = schemes.index(row.scheme)
-            looks[label] = {
-                "color": COLOURS[index % len(COLOURS)],
-                "marker": _MARKERS[(index + number * len(schemes)) % len(_MARKERS)],
-                "linestyle": _DASHES[number % len(_DASHES)],
-            }
+            looks[label] = look(schemes.index(row.scheme), group=number)
     rows = [row for run in runs for row in run.rows]
     values = _spread(sorted({getattr(row, across) for row in rows}), MAX_PANELS)
     lines = math.ceil(len(values) / 4)
@@ -66,7 +60,7 @@ def curves(
             panel.minorticks_off()
     figure.supxlabel(_AXES[along])
     figure.supylabel("Accuracy (%)" if measure == "accuracy" else "Images delivered (%)")
-    handles = [Line2D([], [], label=label, **look) for label, look in looks.items()]
+    handles = [Line2D([], [], label=label, **style) for label, style in looks.items()]
     figure.legend(handles=handles, loc="outside upper center", ncols=legend_columns)
     return figure
 

@@ -3,7 +3,10 @@
 from pathlib import Path
 
 PAGE = "report.html"
-_FIGURES = ("accuracy-vs-snr", "accuracy-vs-k", "delivery", "constellations", "samples")
+_FIGURES = (
+    *("accuracy-vs-snr", "accuracy-vs-k", "delivery", "constellations", "samples"),
+    *("encoder", "correlation", "coder", "classifier"),
+)
 
 
 def report_files(folder: Path) -> list[Path]:

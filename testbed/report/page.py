@@ -9,36 +9,22 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from semlink.phy.errors import InputError
 from semlink.semantic.storage import write_bytes
 from semlink.testbed.report import wording
 from semlink.testbed.report.curves import curves
-from semlink.testbed.report.names import PAGE, report_files
+from semlink.testbed.report.names import PAGE
 from semlink.testbed.report.samples import constellations, pictures
 from semlink.testbed.report.style import WIDTH_IN, save, styled
 from semlink.testbed.results import Row, Run
-
-MAX_RUNS = 32
 
 _TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined
 )
 
 
-def compare(runs: Sequence[Run], out: str | Path, *, overwrite: bool = False) -> Path:
-    """Write one report over several runs into the folder `out`, and return its page."""
-    if not 1 <= len(runs) <= MAX_RUNS:
-        raise InputError(f"a report takes 1 to {MAX_RUNS} runs, not {len(runs)}")
-    for path in report_files(Path(out)):
-        if not overwrite:
-            raise InputError(f"{path} exists; choose another --out, or add --overwrite")
-        path.unlink()
-    return write_report(runs, Path(out))
-
-
 def write_report(runs: Sequence[Run], folder: Path) -> Path:
     """Write the page and its figures."""
-    names = wording.run_names(runs)
+    names = wording.folder_names([run.folder for run in runs])
     with styled():
         plots = {
             "snr": embed(curves(runs, "snr_db", "accuracy"), folder, "accuracy-vs-snr"),

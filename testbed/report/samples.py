@@ -47,7 +47,8 @@ def pictures(run: Run) -> Figure:
     width = _MARGIN + _PITCH * max(count, 8)
     heights = [1 + _CAPTION if rebuilds else 2.2 * _CAPTION for rebuilds in samples["rebuilds"]]
     height = 1.1 + _CAPTION + levels * sum(heights)
-    figure = Figure((WIDTH_IN, WIDTH_IN * height / width), layout="none")
+    figure = Figure((WIDTH_IN, WIDTH_IN * height / width))
+    figure.set_layout_engine("none")
     sheet = figure.add_axes((0, 0, 1, 1))
     sheet.set_axis_off()
     places = _MARGIN + _PITCH * (np.arange(count) + 0.5)

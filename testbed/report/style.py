@@ -13,6 +13,8 @@ from semlink.semantic.storage import write_bytes
 WIDTH_IN = 7.16  # both columns of an IEEE paper
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS = "os^Dv<>PX"
+_DASHES = ("-", "--", ":", "-.")
 
 _STYLE: dict[str, Any] = {
     "axes.grid": True,
@@ -34,6 +36,15 @@ _STYLE: dict[str, Any] = {
 def styled() -> AbstractContextManager[None]:
     """Make and save figures in here."""
     return matplotlib.style.context(["default", _STYLE])
+
+
+def look(index: int, group: int = 0) -> dict[str, Any]:
+    """A curve's colour and marker by its index, and its dashes by its group."""
+    return {
+        "color": COLOURS[index % len(COLOURS)],
+        "marker": _MARKERS[index % len(_MARKERS)],
+        "linestyle": _DASHES[group % len(_DASHES)],
+    }
 
 
 def save(figure: Figure, folder: Path, name: str) -> bytes:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 from semlink.testbed.results import Row, Run, SchemeRecord
 
@@ -14,9 +15,9 @@ _CHANNELS = {
 _CSI = {"perfect": "perfect CSI", "pilot": "CSI from pilots, counted in k", "none": "no CSI"}
 
 
-def run_names(runs: Sequence[Run]) -> list[str]:
-    """Each run's folder name, numbered if two are alike."""
-    names = [run.folder.resolve().name for run in runs]
+def folder_names(folders: Sequence[Path]) -> list[str]:
+    """Each folder's name, numbered if two are alike."""
+    names = [folder.resolve().name for folder in folders]
     return [f"{name} #{n + 1}" if names.count(name) > 1 else name for n, name in enumerate(names)]
 
 
@@ -33,7 +34,9 @@ def provenance(scheme: SchemeRecord) -> str:
     """What a reader must know to compare this scheme with another."""
     if scheme.coder:
         labels = "with the task's labels" if scheme.coder == "labelled" else "without labels"
-        outside = "no teacher" if scheme.teacher == "none" else f"outside data from {scheme.teacher}"
+        outside = (
+            "no teacher" if scheme.teacher == "none" else f"outside data from {scheme.teacher}"
+        )
         return (
             f"model {scheme.model}: encoder trained without labels, {outside}; "
             f"channel coder trained {labels}"

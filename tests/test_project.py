@@ -1,0 +1,65 @@
+import ast
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from semlink.testbed import load_experiment
+from semlink.testbed.settings_file import load
+from semlink.testbed.training import Training
+
+ROOT = Path(__file__).parent.parent
+MAY_IMPORT = {"phy": set(), "semantic": {"phy"}, "testbed": {"phy", "semantic"}}
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("package", MAY_IMPORT)
+def test_packages_import_only_those_below_them(package):
+    names = set()
+    for path in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                names |= {prefix + alias.name for alias in node.names}
+    used = {name.split(".")[1] for name in names if name.startswith("semlink.")}
+    assert used == MAY_IMPORT[package] | {package}
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.toml")), ids=lambda path: path.name)
+def test_examples_are_valid(path):
+    if "out" in re.findall(r"^\w+", path.read_text(), re.MULTILINE):
+        assert load(Training, path).encoder
+    else:
+        assert load_experiment(path).scheme
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manuals_code_runs_and_its_links_resolve(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text()
+    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(code, {})
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists()
+
+
+def test_a_wheel_from_the_sdist_holds_every_file_within_the_budget(tmp_path):
+    source = tmp_path / "source"
+    for package in MAY_IMPORT:
+        shutil.copytree(
+            ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    files = [path for path in source.rglob("*") if path.is_file()]
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--no-isolation", source], check=True, capture_output=True
+    )
+    with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
+        packed = {name for name in wheel.namelist() if name.startswith("semlink/")}
+    assert packed == {f"semlink/{path.relative_to(source).as_posix()}" for path in files}
+    assert sum(path.stat().st_size for path in files) < 50e6

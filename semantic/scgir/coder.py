@@ -44,8 +44,8 @@ class Coder(nn.Module):
         """For latents `[images, latent]` and rates `[images]`: complex64 `[images, symbols]`."""
         rate = _rate_features(k)
         reals = self.sender(torch.cat([self.standardise(latents), 4 * rate], 1))
-        log_gain: Tensor = rate @ self.log_gain.view(_RATE_KNOTS, -1)
-        return pair(reals) * log_gain.float().exp()
+        log_gain = rate @ self.log_gain.view(_RATE_KNOTS, -1)
+        return torch.mul(pair(reals), log_gain.float().exp())
 
     def fill(self, distinct: Tensor, k: int) -> Tensor:
         """Cut or repeat distinct symbols to `[images, k]`, at unit power."""

@@ -11,7 +11,7 @@ from semlink.phy.pilots import PilotEstimator
 from semlink.phy.seeds import derive_seed
 from semlink.phy.settings import MAX_K, SimulatedSettings
 from semlink.phy.sionna_channels import draw_gains, draw_noise
-from semlink.phy.symbols import power
+from semlink.phy.symbols import mean_power
 
 # Draws are made for fixed blocks of image numbers, so that batches cannot change them.
 _BLOCK = 64
@@ -55,6 +55,7 @@ class SimulatedLink:
                 numbers carry on from the last call, so that each call meets a new channel.
         """
         k = self._checked_k(symbols, k)
+        sent_power = _checked_power(symbols.detach())
         images = len(symbols)
         first = self._next_image if first_image is None else first_image
         self._next_image = first + images
@@ -63,7 +64,7 @@ class SimulatedLink:
             raise InputError(f"snr_db must be one finite number, or one for each of {images} rows")
         variance = 10 ** (-snr / 10)
         gains, noise = (draw.to(symbols.device) for draw in self._draw(first, images, k))
-        noise = noise * variance.sqrt()
+        noise = torch.view_as_complex(torch.view_as_real(noise) * variance.sqrt()[..., None])
 
         if self.settings.csi == "pilot":
             layout = _estimator(self.settings, k)
@@ -75,14 +76,16 @@ class SimulatedLink:
             estimate = gains.clone() if self.settings.csi == "perfect" else torch.ones_like(gains)
 
         faded = gains * symbols
+        flat = gains.shape[1] == 1
+        signal_power = mean_power(gains) * sent_power if flat else mean_power(faded.detach())
         return Reception(
-            symbols=faded + noise,
+            symbols=faded.add_(noise),
             channel=estimate.expand_as(symbols),
             noise_variance=variance.expand_as(symbols),
             delivered=torch.ones(images, dtype=torch.bool, device=symbols.device),
             airtime_s=images * k * self._symbol_s,
-            signal_power=power(faded.detach()).mean(1),
-            noise_power=power(noise).mean(1),
+            signal_power=signal_power[:, 0],
+            noise_power=mean_power(noise)[:, 0],
         )
 
     @property
@@ -105,14 +108,6 @@ class SimulatedLink:
             raise InputError(
                 f"k = {k} carries {self.payload_symbols(k)} symbols, not {symbols.shape[1]}"
             )
-        powers = power(symbols.detach()).mean(1)
-        wrong = ~((powers - 1).abs() <= _POWER_TOLERANCE)
-        if wrong.any():
-            row = int(wrong.nonzero()[0])
-            raise InputError(
-                f"row {row}'s symbols have a mean power of {powers[row]:.4g}, and SNR is defined "
-                "for 1; scale them with semlink.phy.unit_power"
-            )
         return k
 
     def _draw(self, first: int, images: int, k: int) -> tuple[Tensor, Tensor]:
@@ -129,3 +124,15 @@ class SimulatedLink:
             self._last_draw = (blocks, k), torch.cat(gains), torch.cat(noise)
         rows = slice(first % _BLOCK, first % _BLOCK + images)
         return self._last_draw[1][rows], self._last_draw[2][rows]
+
+
+def _checked_power(symbols: Tensor) -> Tensor:
+    powers = mean_power(symbols)
+    right = (powers[:, 0] - 1).abs() <= _POWER_TOLERANCE
+    if not right.all():
+        row = int(right.logical_not().nonzero()[0])
+        raise InputError(
+            f"row {row}'s symbols have a mean power of {powers[row, 0]:.4g}, and SNR is defined "
+            "for 1; scale them with semlink.phy.unit_power"
+        )
+    return powers

@@ -8,6 +8,7 @@ from torch import Tensor
 from semlink.semantic.training.recipe import View
 
 _RGB_TO_YIQ = torch.tensor([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+_VALUES_A_PIECE = 2**18  # what stays in a processor's cache
 
 
 class _Dice:
@@ -26,7 +27,11 @@ class _Dice:
 
 def random_view(images: Tensor, view: View, generator: torch.Generator) -> Tensor:
     """Crop, flip, jitter, grey, blur, solarise and erase float `[images, C, H, W]` in [0, 1]."""
-    dice = _Dice(images, generator)
+    pieces = images.split(max(1, _VALUES_A_PIECE // images[0].numel()))
+    return torch.cat([_view(piece, view, _Dice(piece, generator)) for piece in pieces])
+
+
+def _view(images: Tensor, view: View, dice: _Dice) -> Tensor:
     height, width = images.shape[2:]
     area = dice.uniform(view.min_area, 1)
     limit = area.log().neg().clamp(max=math.log(4 / 3))  # keeps the crop inside the image

@@ -24,9 +24,9 @@ class Reception:
     airtime_s: float
     """Spent on all these images, pilots included."""
     signal_power: Tensor
-    """Measured mean power of the faded signal: float32 `[images]`."""
+    """Measured mean power of the faded signal: float32 `[images]`, NaN where lost."""
     noise_power: Tensor
-    """Measured mean power of the noise: float32 `[images]`."""
+    """Measured mean power of the noise: float32 `[images]`, NaN where lost."""
 
 
 class Link(Protocol):
@@ -42,8 +42,19 @@ class Link(Protocol):
         *,
         k: int | None = None,
         first_image: int | None = None,
+        scheme: int = 0,
     ) -> Reception:
-        """Send unit-power symbols `[images, payload_symbols(k)]` at a mean Es/N0 of `snr_db`."""
+        """Send one row of symbols for each image.
+
+        Args:
+            symbols: complex64 `[images, payload_symbols(k)]`, each row of unit mean power.
+            snr_db: Es/N0 per complex symbol, averaged over fading; one value or, except on a
+                radio, `[images]`.
+            k: channel uses per image, pilots included. Needed only with pilots.
+            first_image: the first row's number, which selects the random draws. By default the
+                numbers carry on from the last call, so that each call meets a new channel.
+            scheme: a number for a radio frame's header.
+        """
 
 
 def equalise(reception: Reception) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from semlink.phy.settings import SimulatedSettings
+from semlink.phy.settings import FadingSettings
 from semlink.phy.sionna_channels import covariance
 from semlink.phy.symbols import power
 
@@ -19,7 +19,7 @@ class PilotEstimator:
     channel is taken to have unit mean power and an unknown phase.
     """
 
-    def __init__(self, link: SimulatedSettings, k: int) -> None:
+    def __init__(self, link: FadingSettings, k: int) -> None:
         count = link.pilot_count(k)
         is_pilot = _placement(k, count, link.subcarriers)
         self.pilots, self.data = is_pilot.nonzero()[:, 0], (~is_pilot).nonzero()[:, 0]

@@ -1,7 +1,7 @@
 """Settings of links. Nothing heavy is imported here, so that mistakes are reported at once."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, Strict, model_validator
 
@@ -21,7 +21,7 @@ SnrDb = Annotated[Number, Field(ge=-50, le=100)]
 Channel = Literal[
     "awgn", "rayleigh", "rayleigh-fast", "rician", "tdl-a", "tdl-b", "tdl-c", "tdl-d", "tdl-e"
 ]
-_TDL_KEYS = ("delay_spread_s", "speed_m_s", "frequency_hz", "subcarriers", "subcarrier_spacing_hz")
+_TDL_KEYS = ("delay_spread_s", "speed_m_s", "subcarriers", "subcarrier_spacing_hz")
 
 
 class Settings(BaseModel):
@@ -30,15 +30,14 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class SimulatedSettings(Settings):
-    """A simulated link: the `[link]` table with `kind = "simulated"`."""
+class FadingSettings(Settings):
+    """The fading that a link draws for itself, and what the receiver knows of it."""
 
-    kind: Literal["simulated"] = "simulated"
+    kind: str
     channel: Channel = "rayleigh"
     csi: Literal["perfect", "pilot", "none"] = "perfect"
     pilots: Annotated[Count, Field(le=1024)] | None = None
     k_factor_db: Annotated[Number, Field(ge=-50, le=50)] = 10.0
-    symbol_rate_hz: Positive = 1e6
     delay_spread_s: Annotated[Number, Field(ge=0, le=1e-4)] = 300e-9
     speed_m_s: Annotated[Number, Field(ge=0, le=150)] = 0.0
     frequency_hz: Annotated[Positive, Field(le=100e9)] = 3.5e9
@@ -52,17 +51,17 @@ class SimulatedSettings(Settings):
                 'pilots say nothing about "rayleigh-fast", whose gain is new for each symbol; '
                 'use csi = "perfect", or a TDL channel'
             )
-        used = dict.fromkeys(_TDL_KEYS, self.is_ofdm) | {
-            "pilots": self.csi == "pilot",
-            "k_factor_db": self.channel == "rician",
-            "symbol_rate_hz": not self.is_ofdm,
-        }
-        for key, applies in used.items():
+        for key, applies in self._used().items():
             if not applies and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(
                     f'{key} has no effect with channel = "{self.channel}" and csi = "{self.csi}"'
                 )
         return self
+
+    def _used(self) -> dict[str, bool]:
+        """Whether each key that serves only some channels serves this one."""
+        flags = {"pilots": self.csi == "pilot", "k_factor_db": self.channel == "rician"}
+        return dict.fromkeys(_TDL_KEYS, self.is_ofdm) | flags
 
     @property
     def is_ofdm(self) -> bool:
@@ -81,3 +80,25 @@ class SimulatedSettings(Settings):
         if count >= k:
             raise InputError(f"k = {k} leaves no symbol beside its {count} pilots; raise k")
         return count
+
+
+class SimulatedSettings(FadingSettings):
+    """A simulated link: the `[link]` table with `kind = "simulated"`."""
+
+    kind: Literal["simulated"] = "simulated"
+    symbol_rate_hz: Positive = 1e6
+
+    def _used(self) -> dict[str, bool]:
+        return super()._used() | {"frequency_hz": self.is_ofdm, "symbol_rate_hz": not self.is_ofdm}
+
+
+class TraceSettings(FadingSettings):
+    """A channel measured in a capture. Fading keys that are not given are the capture's own."""
+
+    kind: Literal["trace"] = "trace"
+    capture: str
+
+
+def simulated_by_default(table: Any) -> Any:
+    """For a `[link]` table that names no kind."""
+    return {"kind": "simulated", **table} if isinstance(table, dict) else table

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from semlink.phy.settings import SimulatedSettings
+from semlink.phy.settings import FadingSettings
 from semlink.phy.sionna_state import isolated
 
 with isolated():
@@ -31,7 +31,7 @@ def draw_noise(images: int, k: int, seed: int) -> Tensor:
     return noise
 
 
-def draw_gains(link: SimulatedSettings, images: int, k: int, seed: int) -> Tensor:
+def draw_gains(link: FadingSettings, images: int, k: int, seed: int) -> Tensor:
     """Gains of unit mean power: complex64 `[images, k]`, or `[images, 1]` if flat over an image."""
     if link.channel == "awgn":
         return torch.ones(images, 1, dtype=torch.complex64)
@@ -46,7 +46,7 @@ def draw_gains(link: SimulatedSettings, images: int, k: int, seed: int) -> Tenso
     return (scattered + math.sqrt(factor)) / math.sqrt(factor + 1)
 
 
-def covariance(link: SimulatedSettings, rows: Tensor, columns: Tensor) -> Tensor:
+def covariance(link: FadingSettings, rows: Tensor, columns: Tensor) -> Tensor:
     """E[h_row · conj(h_column)] between positions of a TDL image: complex64 `[rows, columns]`."""
     model, width = link.channel[-1].upper(), link.subcarriers
     steps = _time_steps(link, int(max(rows.max(), columns.max())) + 1)
@@ -61,18 +61,18 @@ def covariance(link: SimulatedSettings, rows: Tensor, columns: Tensor) -> Tensor
     return joint
 
 
-def _time_steps(link: SimulatedSettings, k: int) -> int:
+def _time_steps(link: FadingSettings, k: int) -> int:
     """The OFDM symbols over which an image's channel differs."""
     return math.ceil(k / link.subcarriers) if link.speed_m_s else 1
 
 
 @lru_cache(maxsize=8)
-def _tdl(link: SimulatedSettings) -> Any:
+def _tdl(link: FadingSettings) -> Any:
     model = link.channel[-1].upper()
     return TDL(model, link.delay_spread_s, link.frequency_hz, min_speed=link.speed_m_s)
 
 
-def _ofdm_gains(link: SimulatedSettings, images: int, k: int) -> Tensor:
+def _ofdm_gains(link: FadingSettings, images: int, k: int) -> Tensor:
     """Symbols fill one OFDM symbol's subcarriers, then the next one's."""
     taps, delays = _tdl(link)(images, _time_steps(link, k), 1 / link.ofdm_symbol_s)
     frequencies = subcarrier_frequencies(link.subcarriers, link.subcarrier_spacing_hz)

@@ -148,9 +148,7 @@ class Transport:
         """Merge the copies of repeated symbols by maximum-ratio combining."""
         if self._order[-1] == self.k - 1:
             return values, weights
-        targets = (2 * self._order[:, None] + np.arange(2)).ravel()
-        merge = csr_array((np.ones(2 * self.k, np.float32), (np.arange(2 * self.k), targets)))
-        sums, totals = (np.ascontiguousarray(x @ merge) for x in (values * weights, weights))
+        sums, totals = ((self._merge @ x.T).T.copy() for x in (values * weights, weights))
         return np.divide(sums, totals, out=sums, where=totals > 0), totals
 
     def _blocks(self, run: _Segments) -> tuple[SystematicEncoder, sionna_fec.Decoder]:
@@ -179,6 +177,12 @@ class Transport:
                 order.append(start + np.arange(run.symbols) % run.coded)
                 start += run.coded
         return np.concatenate(order)
+
+    @cached_property
+    def _merge(self) -> "csr_array[np.float32]":
+        """Adds up each coded symbol's copies, on both axes."""
+        targets = (2 * self._order[:, None] + np.arange(2)).ravel()
+        return csr_array((np.ones(2 * self.k, np.float32), (targets, np.arange(2 * self.k))))
 
     @cached_property
     def _scrambler(self) -> NDArray[np.uint8]:

@@ -1,8 +1,6 @@
 """Stored files: never seen half written, and named when they are damaged."""
 
 import json
-import os
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,25 +9,12 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from semlink.phy.errors import InputError
+from semlink.phy.files import write_bytes
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 Document = TypeVar("Document", bound=BaseModel)
-
-
-def write_bytes(path: Path, content: bytes) -> None:
-    """Replace `path` in one step, making its folder if need be."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with temporary.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def write_tensors(path: Path, tensors: Mapping[str, "Tensor"], notes: Any = None) -> None:

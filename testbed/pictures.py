@@ -7,8 +7,8 @@ from typing import Literal
 from PIL import Image
 
 from semlink.phy.errors import InputError
+from semlink.phy.files import write_bytes
 from semlink.semantic.bpg.codec import decode, encode
-from semlink.semantic.storage import write_bytes
 from semlink.testbed.readers import read_picture
 
 

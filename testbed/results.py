@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from semlink.phy.errors import InputError
+from semlink.phy.files import write_bytes
 from semlink.phy.settings import Settings
-from semlink.semantic.storage import read_versioned, write_bytes
+from semlink.semantic.storage import read_versioned
 from semlink.testbed.readers import reading
 
 RECORD, RESULTS, PAIRS, SAMPLES = "run.json", "results.csv", "pairs.csv", "samples.npz"

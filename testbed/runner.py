@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import tomli_w
 
+from semlink.phy.files import write_bytes
 from semlink.semantic.progress import Progress, silent
-from semlink.semantic.storage import write_bytes
 from semlink.testbed import folder as run_folder
 from semlink.testbed import results
 from semlink.testbed.experiment import Experiment, load_experiment

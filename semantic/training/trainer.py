@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from semlink.phy.errors import InputError
+from semlink.phy.files import write_bytes
 from semlink.semantic.architecture import Hub
 from semlink.semantic.batches import fingerprint
 from semlink.semantic.card import (
@@ -27,7 +28,7 @@ from semlink.semantic.card import (
 from semlink.semantic.hub import HubBackbone
 from semlink.semantic.networks import load_encoder
 from semlink.semantic.progress import Progress, silent
-from semlink.semantic.storage import write_bytes, write_tensors
+from semlink.semantic.storage import write_tensors
 from semlink.semantic.training.coder import rate_range, train_coder
 from semlink.semantic.training.encoder import train_encoder
 from semlink.semantic.training.examples import Examples

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from semlink.semantic.storage import write_bytes
+from semlink.phy.files import write_bytes
 from semlink.testbed.report import wording
 from semlink.testbed.report.curves import curves
 from semlink.testbed.report.names import PAGE

@@ -8,7 +8,7 @@ from typing import Any
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from semlink.semantic.storage import write_bytes
+from semlink.phy.files import write_bytes
 
 WIDTH_IN = 7.16  # both columns of an IEEE paper
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.

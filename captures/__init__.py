@@ -1,0 +1,5 @@
+"""SigMF recordings: writing them, playing them back, channel traces, and anyone's IQ."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+"""A burst OFDM modem for arbitrary complex symbols."""

@@ -1,0 +1,150 @@
+"""Samples to frames. The receiver is told the carrier and the sample rate, and nothing else."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft
+
+from semlink.phy.modem import header as headers
+from semlink.phy.modem import layout
+from semlink.phy.modem.estimator import Estimate, estimate
+from semlink.phy.modem.layout import Header, Reals, Samples
+from semlink.phy.modem.sync import Burst, Synchroniser, turn
+from semlink.phy.modem.transmitter import preamble
+
+_EARLY = 6  # the FFT starts this far into the prefix, for paths that come before the strongest
+_DESCRAMBLER = layout.SCRAMBLER.conj()
+_BINS = (layout.CARRIERS / layout.FFT).astype(np.float32)
+_FULL_SCALE = 2047 / 2048
+
+
+@dataclass(frozen=True)
+class Heard:
+    """A received frame: `symbols ≈ gains · sent + noise`, scaled so that gains have unit power."""
+
+    header: Header
+    start: int
+    """Its first sample, counted from the first that the receiver was given."""
+    symbols: Samples
+    """`[images, k]`, like the next two."""
+    gains: Samples
+    noise_variance: Reals
+    """The gains' error is included."""
+    snr_db: float
+    """Es/N0 on a data subcarrier, measured on the known cells. Distortion counts as noise."""
+    evm: float
+    """The rms error of equalised known cells, as a share of their size."""
+    offset_hz: float
+    clipped: int
+    """Samples at the converter's limit."""
+    continuous: bool
+    """False if samples went missing within the frame, which makes its symbols worthless."""
+
+    @property
+    def end(self) -> int:
+        return self.start + layout.length(self.header.symbols)
+
+
+def synchroniser(max_offset: float) -> Synchroniser:
+    """For semlink's frames, with a carrier offset of up to `max_offset` cycles per sample."""
+    return Synchroniser(preamble(), layout.PERIOD, layout.REPEATS * layout.PERIOD, max_offset)
+
+
+class Receiver:
+    """Takes a stream in pieces of any size.
+
+    A radio's carrier and sample clock come from one oscillator, so the carrier offset also gives
+    the clock's.
+    """
+
+    def __init__(self, sample_rate_hz: float, frequency_hz: float, max_offset_ppm: float) -> None:
+        self.sample_rate_hz, self.frequency_hz = sample_rate_hz, frequency_hz
+        self._sync = synchroniser(1e-6 * max_offset_ppm * frequency_hz / sample_rate_hz)
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget the samples so far, because the next do not follow on from them."""
+        self._kept: Samples = np.zeros(0, np.complex64)
+        self._passed = 0
+        self._needed = 0
+
+    def receive(self, samples: Samples) -> list[Heard]:
+        """The whole frames in one capture."""
+        self.restart()
+        return self.feed(samples)
+
+    def feed(self, samples: Samples) -> list[Heard]:
+        """The frames that these complex64 samples complete, where 1 is full scale."""
+        samples = np.concatenate([self._kept, samples]) if len(self._kept) else samples
+        frames, position = [], 0
+        overlap = len(self._sync.preamble) + 2 * self._sync.reach
+        keep = 0
+        while len(samples) >= self._needed:
+            if not (burst := self._sync.first(samples, position)):
+                keep, self._needed = max(position, len(samples) - overlap), 0
+                break
+            keep = max(position, burst.start - overlap)
+            self._needed = burst.start + layout.length(0) - layout.GUARD // 2
+            if len(samples) < self._needed:
+                break
+            position = burst.start + len(self._sync.preamble)
+            if header := self._header(samples, burst):
+                self._needed = burst.start + layout.length(header.symbols) - layout.GUARD // 2
+                if len(samples) < self._needed:
+                    break
+                frames.append(self._payload(samples, burst, header))
+                if frames[-1].continuous:
+                    position = self._needed - layout.GUARD // 2
+        self._kept, self._passed = samples[keep:], self._passed + keep
+        self._needed -= keep
+        return frames
+
+    def _header(self, samples: Samples, burst: Burst) -> Header | None:
+        grid = self._grid(samples, burst, layout.HEAD_ROWS)
+        gains, variances = estimate(grid, layout.PREAMBLE_ROWS).at(layout.HEADER_CELLS)
+        strength = np.maximum(np.abs(gains) ** 2, np.float32(1e-30))
+        equalised = grid.take(layout.HEADER_CELLS) * gains.conj() / strength
+        return headers.decode(equalised, variances / strength)
+
+    def _payload(self, samples: Samples, burst: Burst, header: Header) -> Heard:
+        grid = self._grid(samples, burst, layout.rows(header.symbols))
+        grid.reshape(-1)[layout.HEADER_CELLS] *= headers.encode(header).conj()
+        found = estimate(grid, layout.HEAD_ROWS)
+        cells = layout.payload_cells(header.symbols).reshape(header.images, header.k)
+        gains, variances = found.at(cells)
+        scale = np.float32(found.signal**-0.5)
+        rails = samples[burst.start :][: len(grid) * layout.PERIOD].view(np.float32)
+        return Heard(
+            header=header,
+            start=self._passed + burst.start,
+            symbols=grid.take(cells) * scale,
+            gains=gains * scale,
+            noise_variance=variances * scale**2,
+            snr_db=10 * math.log10(found.signal / found.noise),
+            evm=_evm(found),
+            offset_hz=burst.offset * self.sample_rate_hz,
+            clipped=np.count_nonzero((np.abs(rails) >= _FULL_SCALE).view(np.uint16)),
+            continuous=found.continuous,
+        )
+
+    def _grid(self, samples: Samples, burst: Burst, rows: int) -> Samples:
+        """The descrambled cells `[rows, subcarriers]`, free of DC and of both clocks' offsets."""
+        pace = 1 + burst.offset * self.sample_rate_hz / self.frequency_hz
+        exact = (np.arange(rows) * layout.PERIOD + layout.PREFIX - _EARLY) / pace
+        places = np.rint(exact).astype(int)
+        windows = sliding_window_view(samples[burst.start :], layout.FFT)[places]
+        windows -= windows.mean()
+        windows *= turn(-burst.offset * np.arange(layout.FFT))
+        grid: Samples = fft.fft(windows, overwrite_x=True).take(layout.CARRIERS, 1)
+        cycles = np.outer((exact - places).astype(np.float32), _BINS)
+        cycles -= (burst.offset * places % 1).astype(np.float32)[:, None]
+        grid *= turn(cycles)
+        grid *= _DESCRAMBLER[:rows]
+        return grid
+
+
+def _evm(found: Estimate) -> float:
+    strength = np.maximum(np.abs(found.response) ** 2, 1e-30)
+    return math.sqrt(found.row_noise.mean() * (found.carrier_noise / strength).mean())

@@ -1,0 +1,103 @@
+"""Sends frames and receives them, with both ends on this host."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import numpy as np
+
+from semlink.phy.modem.layout import Header
+from semlink.phy.modem.transmitter import limit_peak, modulate
+from semlink.phy.radio.air import Tuning
+from semlink.phy.radio.device import Radio, RadioError, Samples
+from semlink.phy.radio.frame import OVERFLOW, Frame, find, receiver
+from semlink.phy.radio.gains import GainControl, Gains
+from semlink.phy.radio.link import RadioLink
+from semlink.phy.radio.recovery import Recovery
+from semlink.phy.radio.settings import (
+    TX_GAIN_STEP_DB,
+    PlutoSettings,
+    RadioSettings,
+    SoftwareSettings,
+)
+from semlink.phy.radio.software import SoftwareRadio
+
+_SLACK = 16  # samples, for the clocks' offset
+
+
+class Loop:
+    """A `Carrier`. A frame repeats while the receiver captures just enough to hold one whole copy,
+    so the two need no common timing and there is no second chance."""
+
+    def __init__(self, radio: Radio, settings: RadioSettings) -> None:
+        self.radio, self._ceiling_db = radio, settings.max_tx_gain_db
+        self._receiver, self._recovery = receiver(settings), Recovery(radio)
+        self._control = GainControl(
+            self._probe, settings.tx_gain_db, self._ceiling_db, radio.rx_gains_db
+        )
+        self._probes = 0
+
+    def __call__(self, header: Header, symbols: Samples | None) -> Frame:
+        assert symbols is not None
+        snr_db = header.snr_cdb / 100
+        gains, add_noise = self._control.gains(snr_db), self._control.too_strong(snr_db)
+        frame = self._exchange(header, symbols, gains, add_noise)
+        if frame.heard:
+            self._control.follow(snr_db, frame.heard.snr_db, frame.heard.clipped > 0)
+        return frame
+
+    def _probe(self, gains: Gains) -> tuple[float | None, Samples]:
+        while True:  # until the radio answers, or recovery gives up on it
+            self._probes += 1
+            header = Header(0, self._probes, 0, k=1, first_image=0, images=0, snr_cdb=0)
+            frame = self._exchange(header, np.zeros((0, 1), np.complex64), gains, False)
+            if len(frame.samples):
+                return frame.heard.snr_db if frame.heard else None, frame.samples
+
+    def _exchange(self, header: Header, symbols: Samples, gains: Gains, add_noise: bool) -> Frame:
+        samples, lowered_db = limit_peak(modulate(header, symbols))
+        wanted_db = gains.tx_db + lowered_db
+        steps = min(
+            math.ceil(wanted_db / TX_GAIN_STEP_DB), math.floor(self._ceiling_db / TX_GAIN_STEP_DB)
+        )
+        tx_db = steps * TX_GAIN_STEP_DB
+        samples *= np.float32(10 ** (min(0, wanted_db - tx_db) / 20))
+
+        def capture() -> tuple[Samples, bool]:
+            self.radio.set_tx_gain(tx_db)
+            self.radio.set_rx_gain(gains.rx_db)
+            self.radio.repeat(samples)
+            try:
+                captured = self.radio.receive(2 * len(samples) + _SLACK, fresh=True)
+            finally:
+                self.radio.stop()
+            return captured, self.radio.overflowed()
+
+        result = self._recovery.attempt(capture)
+        if isinstance(result, RadioError):
+            return Frame(header, self.radio.emulated, fault=result.fault)
+        captured, overflowed = result
+        heard, fault = find(self._receiver, captured, header)
+        # An overflow after the capture's end does no harm, so it only ever names a loss.
+        fault = OVERFLOW if fault and overflowed else fault
+        return Frame(
+            header, self.radio.emulated, heard, fault, captured, tx_db, gains.rx_db, add_noise
+        )
+
+
+def open_radio(settings: RadioSettings, seed: int = 0) -> Radio:
+    """Both ends of a link, tuned and not sending. It must be closed."""
+    if isinstance(settings, SoftwareSettings):
+        tuning = Tuning(settings.sample_rate_hz, settings.frequency_hz, settings.frequency_hz)
+        return SoftwareRadio(tuning, settings.impairments, seed)
+    from semlink.phy.radio.pluto import Pluto
+
+    assert isinstance(settings, PlutoSettings)
+    return Pluto(settings)
+
+
+@contextmanager
+def radio_link(settings: RadioSettings, seed: int = 0) -> Iterator[RadioLink]:
+    """A link over a software radio or Plutos, which are left silent however the block ends."""
+    with closing(open_radio(settings, seed)) as radio:
+        yield RadioLink(settings, Loop(radio, settings), seed)

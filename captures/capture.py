@@ -1,5 +1,6 @@
 """A recording that semlink made: its frames, each checked against its checksum."""
 
+import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator
@@ -48,7 +49,7 @@ class Capture:
                     note = Note.model_validate(entry)
                     self.notes[key(note)] = note
             except ValidationError:
-                self.damage["with a damaged annotation"] += 1
+                self.damage["wrongly annotated"] += 1
 
     @classmethod
     @contextmanager
@@ -56,6 +57,17 @@ class Capture:
         """A capture's file, its folder, its run's folder, or an archive of it."""
         with open_recording(path) as recording:
             yield cls(recording)
+
+    @property
+    def sha256(self) -> str:
+        """Stands for the settings and all the frames, in whatever form they are stored."""
+        checks = sorted(note.crc32 for note in self.notes.values())
+        return hashlib.sha256(f"{self.about.sha256} {checks}".encode()).hexdigest()
+
+    def problems(self) -> list[str]:
+        """What has been found wrong so far, in words."""
+        found = [f"{count} frames are {how}" for how, count in self.damage.items()]
+        return found + ["its recording was stopped early"] * (not self.about.finished)
 
     def samples(self, note: Note) -> Samples | None:
         """Exactly what the receiver was given, or None if that is cut or altered."""

@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
+from semlink.captures.iq import DATA, META
 from semlink.phy.modem import layout
 from semlink.phy.modem.layout import Header
 from semlink.phy.radio.settings import PlutoSettings, SoftwareSettings
 
 FORMAT = 1
 DECLARATION = {"name": "semlink", "version": f"{FORMAT}.0.0", "optional": True}
-NAME, SENT, JOURNAL = "capture", "sent", ".journal"
+NAME, SENT, JOURNAL, MODELS = "capture", "sent", ".journal", "models"
+FILES = (NAME + META, NAME + DATA, NAME + JOURNAL, SENT + META, SENT + DATA)
 MODEM = {
     "fft": layout.FFT,
     "prefix": layout.PREFIX,

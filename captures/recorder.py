@@ -105,7 +105,7 @@ class Recorder:
             "core:sample_rate": link.sample_rate_hz,
             "core:recorder": f"semlink {version('semlink')}",
             "core:hw": "emulated radio" if about.emulated else about.radio.get("rx hw_model", ""),
-            "core:description": f"semlink frames, {'emulated' if about.emulated else 'from a radio'}",
+            "core:description": "semlink frames" + ", emulated" * about.emulated,
             "core:extensions": [DECLARATION],
             **about.stored(),
         }

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from semlink.captures.capture import Capture
 from semlink.captures.playback import Playback
-from semlink.captures.settings import with_recorded_fading
+from semlink.captures.settings import with_recorded
 from semlink.phy.errors import InputError
 from semlink.phy.fading import FadingLink, noise_variances
 from semlink.phy.link import Reception
@@ -47,7 +47,7 @@ class TraceLink(FadingLink):
         self, settings: TraceSettings, seed: int = 0, part: Literal["test", "train"] = "test"
     ) -> None:
         with Capture.open(settings.capture) as capture:
-            super().__init__(with_recorded_fading(settings, capture), seed)
+            super().__init__(with_recorded(settings, capture), seed)
             self._frames = _measure(capture, part)
         self.capture = capture
         """Closed; its description and its `damage` remain."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from semlink.phy.errors import InputError
-from semlink.phy.link import Reception, equalise
+from semlink.phy.link import Link, Reception, equalise
 from semlink.phy.pilots import PilotEstimator
 from semlink.phy.seeds import derive_seed
 from semlink.phy.settings import MAX_K, FadingSettings
@@ -21,7 +21,7 @@ _POWER_TOLERANCE = 1e-3
 _estimator = lru_cache(maxsize=16)(PilotEstimator)
 
 
-class FadingLink:
+class FadingLink(Link):
     """What links share. With one seed, all of them give an image the same fading."""
 
     def __init__(self, settings: FadingSettings, seed: int = 0) -> None:
@@ -33,6 +33,10 @@ class FadingLink:
     def payload_symbols(self, k: int) -> int:
         """How many of k channel uses are left for a scheme once the link has its pilots."""
         return k - self.settings.pilot_count(k)
+
+    def first_draws(self) -> list[float]:
+        """A few gains and noises, by which two installations can tell that they draw alike."""
+        return torch.view_as_real(torch.cat(self._draw(0, 2, 4))).flatten().tolist()
 
     def _admit(self, symbols: Tensor, k: int | None, first_image: int | None) -> tuple[int, int]:
         """Check what is to be sent. Returns k and the first image's number."""

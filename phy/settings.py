@@ -97,6 +97,8 @@ class TraceSettings(FadingSettings):
 
     kind: Literal["trace"] = "trace"
     capture: str
+    sha256: str | None = None
+    """Stands for the capture's frames. It is filled in; if given, it must match."""
 
 
 def simulated_by_default(table: Any) -> Any:

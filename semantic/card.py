@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
+from safetensors import safe_open
 
 from semlink.phy.errors import InputError
 from semlink.phy.settings import Count, Settings
@@ -14,6 +15,9 @@ from semlink.semantic.storage import read_versioned
 
 BUNDLED = Path(__file__).parent / "bundled"
 CARD = "card.json"
+
+SENDER_WEIGHTS = ("centre", "scale", "sender", "log_gain")
+"""The parts of a coder that shape what is sent."""
 
 PartName = Literal["encoder", "coder", "classifier"]
 
@@ -88,6 +92,18 @@ class Model:
         encoder, coder = self.card.encoder, self.card.coder
         if "coder" in names and encoder and coder and coder.encoder_sha256 != encoder.sha256:
             raise InputError(f"model {self.name}'s coder was trained for another encoder")
+
+    def sender_sha256(self) -> str:
+        """Stands for the encoder and the coder's sending half. Models that share it send alike."""
+        self.require("coder")
+        coder = self.card.coder
+        assert coder is not None
+        digest = hashlib.sha256(coder.encoder_sha256.encode())
+        with safe_open(self.folder / str(coder.file), "np") as file:
+            for name in sorted(file.keys()):
+                if name.partition(".")[0] in SENDER_WEIGHTS:
+                    digest.update(file.get_tensor(name).tobytes())
+        return digest.hexdigest()
 
 
 def bundled_models() -> list[str]:

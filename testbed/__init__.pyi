@@ -1,7 +1,11 @@
 from .data import load_split as load_split
+from .ends import receive as receive
+from .ends import transmit as transmit
 from .experiment import Experiment as Experiment
 from .experiment import load_experiment as load_experiment
+from .replaying import replay as replay
 from .report.compare import compare as compare
+from .report.gap import gaps as gaps
 from .results import Row as Row
 from .results import Run as Run
 from .results import open_run as open_run

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 BUNDLED = Path(__file__).parent / "bundled"
+EXAMPLE_CAPTURE = BUNDLED / "example-capture"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,18 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from semlink.phy.errors import InputError
-from semlink.phy.settings import MAX_K, ChannelUses, Count, Seed, Settings, SimulatedSettings, SnrDb
+from semlink.phy.radio.settings import PlutoSettings, RadioSettings, SoftwareSettings
+from semlink.phy.settings import (
+    MAX_K,
+    ChannelUses,
+    Count,
+    Seed,
+    Settings,
+    SimulatedSettings,
+    SnrDb,
+    TraceSettings,
+    simulated_by_default,
+)
 from semlink.semantic.settings import SchemeSettings, fraction
 from semlink.testbed.catalogue import BUNDLED
 from semlink.testbed.settings_file import load
@@ -30,6 +41,13 @@ Axis = Annotated[
     Field(min_length=1, max_length=MAX_POINTS),
     BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
     AfterValidator(lambda values: tuple(sorted(set(values)))),
+]
+
+
+LinkSettings = Annotated[
+    SimulatedSettings | SoftwareSettings | PlutoSettings | TraceSettings,
+    Field(discriminator="kind"),
+    BeforeValidator(simulated_by_default),
 ]
 
 
@@ -64,11 +82,19 @@ class Experiment(Settings):
     name: Annotated[str, Field(min_length=1, max_length=100)] = "experiment"
     seed: Seed = 0
     batch_size: Count | None = None
-    """Images sent at a time. It changes memory use and no result."""
+    """Images sent at a time. It changes memory use and no result, so radios, whose frames it
+    would change, ignore it."""
     data: Data = Data()
-    link: SimulatedSettings = SimulatedSettings()
+    link: LinkSettings = SimulatedSettings()
     sweep: Sweep
     scheme: Annotated[tuple[SchemeSettings, ...], Field(min_length=1, max_length=32)]
+
+    @model_validator(mode="after")
+    def _fits_headers(self) -> Self:
+        exact = all(snr_db == round(snr_db, 2) for snr_db in self.sweep.snr_db)
+        if isinstance(self.link, RadioSettings) and not exact:
+            raise ValueError("sweep.snr_db: on a radio, an SNR has at most two decimal places")
+        return self
 
 
 def load_experiment(file: str | Path | None = None, overrides: Sequence[str] = ()) -> Experiment:

@@ -1,14 +1,13 @@
 """A run's folder: which to use, what may be replaced in it, and the batches done so far."""
 
-import re
 import shutil
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from semlink.captures.extension import FILES, MODELS
 from semlink.phy.errors import InputError
-from semlink.testbed.report.names import report_files
+from semlink.testbed.report.names import free_folder, report_files
 from semlink.testbed.results import (
     PAIRS,
     RECORD,
@@ -22,27 +21,35 @@ from semlink.testbed.results import (
     write_record,
 )
 
-EXPERIMENT, PREDICTIONS = "experiment.toml", "predictions.npz"
+EXPERIMENT, PREDICTIONS, FRAMES = "experiment.toml", "predictions.npz", "frames.csv"
+CAPTURES = "captures"
 _UNFINISHED = "unfinished-batches"
 
 
-def choose(record: Record, out: Path | None, overwrite: bool) -> Path:
+def choose(record: Record, out: str | Path | None, overwrite: bool) -> Path:
     """`out`, if it may be used; or the first of runs/NAME, runs/NAME-2 ... that may."""
     if out is not None:
+        out = Path(out)
         if out.exists() and not out.is_dir():
             raise InputError(f"{out} is a file; --out needs a folder")
         if not overwrite and (reason := _obstacle(out, record)):
             raise InputError(f"{out} {reason}; choose another --out, or add --overwrite")
         return out
-    name = re.sub(r"[^\w-]+", "-", record.experiment["name"])
-    folders = (Path("runs", name if n == 1 else f"{name}-{n}") for n in count(1))
-    return next(folder for folder in folders if overwrite or not _obstacle(folder, record))
+    name = record.experiment["name"]
+    return free_folder(Path("runs"), name, lambda path: not overwrite and _obstacle(path, record))
 
 
-def begin(folder: Path, record: Record, overwrite: bool) -> None:
-    """Mark the folder as holding this unfinished run."""
+def begin(folder: Path, record: Record, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
+    """Mark the folder as holding this unfinished run, which reads `inputs`."""
     if overwrite:
+        captures = (folder / CAPTURES).resolve()
+        for path in inputs:
+            if path.resolve().is_relative_to(captures):
+                raise InputError(f"--overwrite would delete {path}; choose another --out")
+        if captures.exists() and not (folder / RECORD).exists():
+            raise InputError(f"{captures} is not a run's, and is kept; choose another --out")
         discard_batches(folder)
+        discard_captures(folder)
     write_record(folder, record)
     for path in _outputs(folder):
         path.unlink(missing_ok=True)
@@ -69,14 +76,26 @@ def discard_batches(folder: Path) -> None:
         shutil.rmtree(folder / _UNFINISHED)
 
 
+def discard_captures(folder: Path) -> None:
+    """Only what a recorder writes: files that a user has put beside them stay."""
+    captures = folder / CAPTURES
+    if (captures / MODELS).exists():
+        shutil.rmtree(captures / MODELS)
+    for name in FILES:
+        (captures / name).unlink(missing_ok=True)
+    if captures.exists() and not any(captures.iterdir()):
+        captures.rmdir()
+
+
 def _outputs(folder: Path) -> list[Path]:
-    names = RESULTS, PAIRS, SAMPLES, PREDICTIONS, EXPERIMENT
+    names = RESULTS, PAIRS, SAMPLES, PREDICTIONS, EXPERIMENT, FRAMES
     return [folder / name for name in names] + report_files(folder)
 
 
 def _obstacle(folder: Path, record: Record) -> str | None:
     if not (folder / RECORD).exists():
-        taken = [path for path in (*_outputs(folder), folder / _UNFINISHED) if path.exists()]
+        ours = *_outputs(folder), folder / _UNFINISHED, folder / CAPTURES
+        taken = [path for path in ours if path.exists()]
         return f"already has a {taken[0].name}" if taken else None
     try:
         stored = read_record(folder)

@@ -7,16 +7,21 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
+from semlink.captures.settings import complete_trace
 from semlink.phy.errors import InputError
+from semlink.phy.radio.settings import RadioSettings
+from semlink.phy.settings import TraceSettings
 from semlink.semantic.card import Model, PartName, open_model
 from semlink.semantic.settings import BpgSettings, Pair, SchemeSettings
 from semlink.testbed.data import load_split
 from semlink.testbed.experiment import Experiment
 from semlink.testbed.readers import Dataset
-from semlink.testbed.results import Record, SchemeRecord
+from semlink.testbed.results import Command, Record, SchemeRecord
 
 _PACKAGES = ("semlink", "sionna-no-rt", "torch", "numpy", "numba", "av")
 _PARTS: dict[str, tuple[PartName, ...]] = {"scgir": ("encoder", "coder"), "bpg": ("classifier",)}
+"""Of a model, those that each kind of scheme uses. The last is the receiver's."""
+_BATCH_IMAGES, _BATCH_VALUES = 512, 2**22
 
 
 @dataclass(frozen=True)
@@ -32,13 +37,32 @@ class Entry:
         """What is run for it; the best is reported."""
         return [*self.settings.candidates] if isinstance(self.settings, BpgSettings) else [None]
 
+    @property
+    def receiving_part(self) -> PartName:
+        return _PARTS[self.settings.kind][-1]
+
 
 @dataclass(frozen=True)
 class Plan:
     experiment: Experiment
     data: Dataset
+    """In a replay it has the labels and no images."""
     rates: tuple[int, ...]
     entries: list[Entry]
+    batch_size: int
+
+    @property
+    def batches(self) -> list[range]:
+        """The images' numbers."""
+        images, size = range(len(self.data.labels)), self.batch_size
+        return [images[first : first + size] for first in images[::size]]
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The models and any capture that the run reads."""
+        link = self.experiment.link
+        captures = [Path(link.capture)] if isinstance(link, TraceSettings) else []
+        return [*captures, *(entry.model.folder for entry in self.entries)]
 
     @property
     def shown_k(self) -> int:
@@ -51,12 +75,13 @@ class Plan:
         snrs = self.experiment.sweep.snr_db
         return sorted({snrs[0], snrs[len(snrs) // 2], snrs[-1]})
 
-    def record(self) -> Record:
+    def record(self, command: Command = "run") -> Record:
         """Everything that decides the results."""
         digest = hashlib.sha256(self.data.images.data)
         digest.update(self.data.labels.astype("<i8").data)
         card = self.entries[0].model.card
         return Record(
+            command=command,
             experiment=self.experiment.model_dump(mode="json", exclude_none=True),
             versions={package: version(package) for package in _PACKAGES},
             data=Path(self.experiment.data.source).name,
@@ -72,14 +97,25 @@ def make_plan(experiment: Experiment) -> Plan:
     models = [open_model(scheme.model) for scheme in experiment.scheme]
     for scheme, model in zip(experiment.scheme, models, strict=True):
         model.require(*_PARTS[scheme.kind])
+    if isinstance(link := experiment.link, TraceSettings):
+        link = complete_trace(link, experiment.sweep.snr_db[-1])
+        experiment = experiment.model_copy(update={"link": link})
     data = load_split(experiment.data.source, "test", experiment.data.limit)
-    for model in models:
+    return plan_with(experiment, data, models)
+
+
+def plan_with(experiment: Experiment, data: Dataset, models: list[Model]) -> Plan:
+    """`models` has one for each scheme."""
+    for scheme, model in zip(experiment.scheme, models, strict=True):
+        model.require(_PARTS[scheme.kind][-1])
         _check_match(model, data, Path(experiment.data.source).name)
-    rates = experiment.sweep.rates(math.prod(data.images.shape[1:]))
+    rates = experiment.sweep.rates(n := math.prod(data.images.shape[1:]))
     for k in rates:
         experiment.link.pilot_count(k)
-    labels = _labels(experiment.scheme, models)
-    return Plan(experiment, data, rates, list(map(Entry, labels, experiment.scheme, models)))
+    entries = list(map(Entry, _labels(experiment.scheme, models), experiment.scheme, models))
+    chosen = None if isinstance(experiment.link, RadioSettings) else experiment.batch_size
+    size = chosen or min(_BATCH_IMAGES, max(1, _BATCH_VALUES // max(*rates, n)))
+    return Plan(experiment, data, rates, entries, size)
 
 
 def _check_match(model: Model, data: Dataset, source: str) -> None:
@@ -142,7 +178,7 @@ def _scheme_record(entry: Entry) -> SchemeRecord:
     outside = encoder.architecture if encoder.architecture.kind == "hub" else encoder.teacher
     return SchemeRecord(
         model=entry.model.name,
-        sha256=hashes,
+        sha256=hashes | {"sender": entry.model.sender_sha256()},
         coder="labelled" if parts["coder"].labels_used else "label-free",
         teacher=outside.name if outside else "none",
     )

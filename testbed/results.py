@@ -2,8 +2,9 @@
 
 import csv
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,10 +20,20 @@ from semlink.testbed.readers import reading
 
 RECORD, RESULTS, PAIRS, SAMPLES = "run.json", "results.csv", "pairs.csv", "samples.npz"
 
+Command = Literal["run", "rx", "replay"]
 Arrays = dict[str, NDArray[Any]]
 
 # A spreadsheet runs a cell that starts with one of the first six; the last marks it as text.
 _NEEDS_MARK = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+class Fate(IntEnum):
+    """What the link did with an image at a point."""
+
+    PENDING = 0
+    CARRIED = 1
+    FRAME_LOST = 2
+    NOT_RECORDED = 3
 
 
 class SchemeRecord(Settings):
@@ -42,6 +53,7 @@ class Record(Settings):
     of the whole folder."""
 
     format: Literal[1] = 1
+    command: Command = "run"
     finished: bool = False
     experiment: dict[str, Any]
     versions: dict[str, str]
@@ -50,6 +62,12 @@ class Record(Settings):
     image_shape: tuple[int, int, int]
     classes: tuple[str, ...]
     schemes: dict[str, SchemeRecord]
+    capture_sha256: str | None = None
+    """Of the capture that was replayed."""
+    radio: dict[str, str] | None = None
+    """What the radios were, and their settings as read back."""
+    notes: tuple[str, ...] = ()
+    """What went wrong on the way: lost frames, SNRs out of reach, damage to a capture."""
 
 
 class Row(BaseModel):
@@ -59,17 +77,19 @@ class Row(BaseModel):
 
     scheme: str
     link: str
+    radio: Literal["real", "emulated"] | None = None
     channel: str
     csi: str
     k: int
     pilots: int
     ratio: float
     snr_db: float
-    measured_snr_db: float
+    measured_snr_db: float | None = None
     images: int
     delivered: int
     lost_too_large: int
     lost_in_channel: int
+    lost_in_radio: int
     accuracy: float
     accuracy_low: float
     accuracy_high: float
@@ -83,6 +103,12 @@ class Row(BaseModel):
     teacher: str | None = None
     pair: str | None = None
     decoder: str | None = None
+    frames: int | None = None
+    frames_lost: int | None = None
+    evm: float | None = None
+    offset_hz: float | None = None
+    clipped: int | None = None
+    added_noise: float | None = None
 
 
 @dataclass(frozen=True)
@@ -105,13 +131,17 @@ def read_record(folder: Path) -> Record:
 
 
 def write_rows(path: Path, rows: Sequence[Row]) -> None:
+    write_table(path, Row.model_fields, (row.model_dump().values() for row in rows))
+
+
+def write_table(path: Path, names: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(Row.model_fields)
+    writer.writerow(names)
     for row in rows:
         writer.writerow(
             f"'{cell}" if isinstance(cell, str) and cell.startswith(_NEEDS_MARK) else cell
-            for cell in row.model_dump().values()
+            for cell in row
         )
     write_bytes(path, text.getvalue().encode())
 
@@ -153,6 +183,6 @@ def open_run(folder: str | Path) -> Run:
     if not record.finished:
         raise InputError(f"{folder} is unfinished; run its experiment again to resume it")
     rows = read_rows(folder / RESULTS)
-    if {row.scheme for row in rows} != set(record.schemes):
+    if not rows or not {row.scheme for row in rows} <= set(record.schemes):
         raise InputError(f"{folder / RESULTS} is damaged: its schemes are not those in {RECORD}")
     return Run(folder, record, rows, read_arrays(folder / SAMPLES))

@@ -6,9 +6,10 @@ from itertools import product
 
 import numpy as np
 
+from semlink.testbed import frames
 from semlink.testbed.metrics import f1_macro, psnr_db, wilson_interval
 from semlink.testbed.plan import Entry, Plan
-from semlink.testbed.results import Arrays, Record, Row
+from semlink.testbed.results import Arrays, Fate, Record, Row
 
 _DIGITS = 6
 
@@ -23,21 +24,27 @@ class Scores:
     samples: Arrays
 
 
-def score(plan: Plan, record: Record, outcomes: Arrays) -> Scores:
-    """`outcomes` are the joined arrays of `Sweeper.send`."""
+def score(plan: Plan, record: Record, outcomes: Arrays, emulated: bool | None) -> Scores:
+    """`outcomes` are `Sweeper`'s arrays, joined, and `emulated` is None where no radio took part.
+
+    Images that a capture lacks are not scored, and a point with none left has no row.
+    """
+    logs = frames.by_point(outcomes["frames"])
+    radio = emulated if emulated is None else "emulated" if emulated else "real"
     snrs = plan.experiment.sweep.snr_db
     rows, pairs, first = [], [], 0
     best = np.empty((len(plan.entries), len(plan.rates), len(snrs)), int)
     for number, entry in enumerate(plan.entries):
         for rate, level in product(range(len(plan.rates)), range(len(snrs))):
-            tried = [
-                _row(plan, record, entry, outcomes, (first + variant, rate, level), pair)
-                for variant, pair in enumerate(entry.variants)
-            ]
-            winner = max(tried, key=lambda row: (row.accuracy, -row.lost_too_large, row.delivered))
-            best[number, rate, level] = first + tried.index(winner)
-            rows.append(winner)
-            pairs += tried if len(tried) > 1 else []
+            tried = {}
+            for variant, pair in enumerate(entry.variants, first):
+                if row := _row(plan, record, entry, outcomes, (variant, rate, level), pair):
+                    measures = frames.measures(logs.get((variant, row.k, row.snr_db)))
+                    tried[variant] = row.model_copy(update={"radio": radio, **measures})
+            merits = {n: (r.accuracy, -r.lost_too_large, r.delivered) for n, r in tried.items()}
+            best[number, rate, level] = winner = max(merits, key=merits.__getitem__, default=first)
+            rows += [tried[winner]] if tried else []
+            pairs += tried.values() if len(entry.variants) > 1 else []
         first += len(entry.variants)
 
     rates, levels = np.indices(best.shape[1:])
@@ -57,7 +64,8 @@ def score(plan: Plan, record: Record, outcomes: Arrays) -> Scores:
         "truth": plan.data.labels[:count],
         "labels": predictions["labels"][:count, :, rate][:, :, shown],
         "fits": outcomes["fits"][:count, :, rate][:, variants],
-        "rebuilds": np.isfinite(outcomes["squared_error"][0, variants[:, 0], 0, 0]),
+        "fates": outcomes["fates"][:count, variants, rate, shown],
+        "rebuilds": np.array([entry.settings.kind == "bpg" for entry in plan.entries]),
     }
     for name in ("pictures", "sent", "equalised"):
         samples[name] = outcomes[name][:, variants, np.arange(len(shown))]
@@ -71,16 +79,22 @@ def _row(
     outcomes: Arrays,
     point: tuple[int, int, int],
     pair: object,
-) -> Row:
-    def total(name: str) -> float:
-        return float(outcomes[name][:, *point].sum(dtype=np.float64))
+) -> Row | None:
+    fates = outcomes["fates"][:, *point]
+    if not (kept := fates != Fate.NOT_RECORDED).any():
+        return None
 
-    link, source, truth = plan.experiment.link, record.schemes[entry.label], plan.data.labels
-    k, labels = plan.rates[point[1]], outcomes["labels"][:, *point]
-    arrived, fits = labels >= 0, outcomes["fits"][:, *point[:2]]
+    def total(name: str) -> float:
+        return float(np.nansum(outcomes[name][:, *point], dtype=np.float64))
+
+    link, source, truth = plan.experiment.link, record.schemes[entry.label], plan.data.labels[kept]
+    k, labels = plan.rates[point[1]], outcomes["labels"][kept, *point]
+    arrived, fits = labels >= 0, outcomes["fits"][kept, *point[:2]]
+    carried = fates[kept] == Fate.CARRIED
+    ratio = total("signal_power") / total("noise_power") if carried.any() else None
     images, delivered, correct = len(truth), int(arrived.sum()), int((labels == truth).sum())
     low, high = wilson_interval(correct, images)
-    errors = outcomes["squared_error"][:, *point][arrived]
+    errors = outcomes["squared_error"][kept, *point][arrived]
     guessed = (images - delivered) / len(entry.model.card.classes)
     return Row(
         scheme=entry.label,
@@ -91,11 +105,12 @@ def _row(
         pilots=link.pilot_count(k),
         ratio=round(k / math.prod(record.image_shape), _DIGITS),
         snr_db=plan.experiment.sweep.snr_db[point[2]],
-        measured_snr_db=round(10 * math.log10(total("signal_power") / total("noise_power")), 2),
+        measured_snr_db=ratio and round(10 * math.log10(ratio), 2),
         images=images,
         delivered=delivered,
         lost_too_large=int((~arrived & ~fits).sum()),
-        lost_in_channel=int((~arrived & fits).sum()),
+        lost_in_channel=int((~arrived & fits & carried).sum()),
+        lost_in_radio=int((fits & ~carried).sum()),
         accuracy=round(correct / images, _DIGITS),
         accuracy_low=round(low, _DIGITS),
         accuracy_high=round(high, _DIGITS),

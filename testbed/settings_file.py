@@ -1,5 +1,6 @@
 """Reads a TOML file and `--set` overrides into settings, with short messages for mistakes."""
 
+import copy
 import difflib
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
@@ -32,13 +33,20 @@ def load(kind: type[Loaded], file: Path, overrides: Sequence[str] = ()) -> Loade
         raise InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{file} is not valid TOML: {error}") from None
-    tables = _anchored(tables, file.parent)
+    return parse(kind, _anchored(tables, file.parent), file.name, overrides)
+
+
+def parse(
+    kind: type[Loaded], tables: dict[str, Any], origin: str, overrides: Sequence[str] = ()
+) -> Loaded:
+    """Check tables that came from `origin`, which messages name."""
+    tables = copy.deepcopy(tables)
     for override in overrides:
         _apply(tables, override)
     try:
-        return kind.model_validate(_anchored(tables, Path.cwd()))
+        return kind.model_validate(tables)
     except ValidationError as error:
-        raise InputError(f"{file.name}: {_explain(error, tables, kind)}") from None
+        raise InputError(f"{origin}: {_explain(error, tables, kind)}") from None
 
 
 def _anchored(value: Any, folder: Path, key: str = "") -> Any:
@@ -47,7 +55,12 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
         return {name: _anchored(item, folder, name) for name, item in value.items()}
     if isinstance(value, list):
         return [_anchored(item, folder) for item in value]
-    names: Mapping[str, Collection[str]] = {"source": NAMED, "model": bundled_models(), "out": ()}
+    names: Mapping[str, Collection[str]] = {
+        "source": NAMED,
+        "model": bundled_models(),
+        "out": (),
+        "capture": (),
+    }
     if isinstance(value, str) and key in names and value not in names[key]:
         return str((folder / Path(value).expanduser()).resolve())
     return value
@@ -78,7 +91,7 @@ def _apply(tables: dict[str, Any], override: str) -> None:
         )
     if parents == ["sweep"] and last in ("k", "ratio"):  # two ways to say one thing
         table.pop("ratio" if last == "k" else "k", None)
-    table[last] = value
+    table[last] = _anchored(value, Path.cwd(), last)
 
 
 def _explain(error: ValidationError, tables: dict[str, Any], kind: type[Settings]) -> str:

@@ -1,25 +1,30 @@
 """Sends a batch of images through every scheme at every point."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import product
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from semlink.phy.link import Link, equalise
-from semlink.phy.simulated import SimulatedLink
+from semlink.phy.link import Link, Reception, equalise
+from semlink.phy.radio.frame import NOT_RECORDED
+from semlink.phy.radio.link import RadioLink
 from semlink.semantic.scgir.scheme import ScGir
 from semlink.semantic.scheme import Scheme
 from semlink.semantic.settings import BpgSettings
+from semlink.testbed import frames
 from semlink.testbed.plan import Entry, Plan
-from semlink.testbed.results import Arrays
+from semlink.testbed.results import Arrays, Fate
 
 _SHOWN_IMAGES = 8
 _PLOTTED_IMAGES = 64
 _PLOTTED_SYMBOLS = 32
+_UNRECORDED_LABEL = -2
 
 
 class Sweeper:
-    """Every array that it returns has images on its first axis, so batches simply join up.
+    """Its arrays have images, or frames, on their first axis, so batches simply join up.
 
     The next axes are the variants of all schemes in order, then k, then SNR. The samples
     (`pictures`, `sent`, `equalised`) have only the first images and the shown points.
@@ -27,56 +32,118 @@ class Sweeper:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.link: Link = SimulatedLink(plan.experiment.link, plan.experiment.seed)
         self.schemes = [scheme for entry in plan.entries for scheme in _schemes(entry)]
+        self.on_too_large: Callable[[int, int, list[int]], None] = lambda variant, k, images: None
+        """Called before they are sent, with the images that a variant cannot fit in k."""
+        if len(plan.data.images):  # whatever cannot be loaded fails now, before any work
+            for scheme in self.schemes:
+                scheme.encode(self._images(range(1)), self._payload(plan.rates[0]))
 
-    @torch.no_grad()
-    def send(self, first: int, count: int, on_progress: Callable[[float], None]) -> Arrays:
-        """The outcomes of images `first` to `first + count`; progress is a share from 0 to 1."""
-        plan, snrs = self.plan, self.plan.experiment.sweep.snr_db
-        images = torch.from_numpy(plan.data.images[first : first + count])
-        out = self._blank(first, len(images))
-        for rate, k in enumerate(plan.rates):
-            payload = self.link.payload_symbols(k)
-            for variant, scheme in enumerate(self.schemes):
-                symbols = scheme.encode(images, payload)
-                out["fits"][:, variant, rate] = scheme.fits(images, payload)
-                for level, snr_db in enumerate(snrs):
-                    reception = self.link.transmit(symbols, snr_db, k=k, first_image=first)
-                    decoded = scheme.decode(reception)
-                    point = slice(None), variant, rate, level
-                    out["labels"][point] = decoded.labels
-                    out["signal_power"][point] = reception.signal_power
-                    out["noise_power"][point] = reception.noise_power
-                    out["airtime_s"][point] = reception.airtime_s / len(images)
-                    if decoded.pictures is not None:
-                        error = (decoded.pictures.int() - images).square().flatten(1).sum(1)
-                        out["squared_error"][point] = error / images[0].numel()
-                    if k == plan.shown_k and snr_db in plan.shown_snr_db:
-                        shown = slice(None), variant, plan.shown_snr_db.index(snr_db)
-                        plotted = slice(len(out["sent"])), slice(_PLOTTED_SYMBOLS)
-                        out["sent"][shown] = symbols[plotted]
-                        out["equalised"][shown] = equalise(reception)[0][plotted]
-                        if decoded.pictures is not None:
-                            out["pictures"][shown] = decoded.pictures[: len(out["pictures"])]
-                on_progress((rate + (variant + 1) / len(self.schemes)) / len(plan.rates))
-        return out
-
-    def _blank(self, first: int, count: int) -> Arrays:
-        plan = self.plan
+    def blank(self, batch: range) -> Arrays:
+        """The outcomes of a batch of which nothing has been sent."""
+        plan, first, count = self.plan, batch.start, len(batch)
         points = count, len(self.schemes), len(plan.rates), len(plan.experiment.sweep.snr_db)
         shown = len(self.schemes), len(plan.shown_snr_db)
         pictures, plotted = np.clip([_SHOWN_IMAGES - first, _PLOTTED_IMAGES - first], 0, count)
-        symbols = min(self.link.payload_symbols(plan.shown_k), _PLOTTED_SYMBOLS)
+        symbols = plotted, *shown, min(self._payload(plan.shown_k), _PLOTTED_SYMBOLS)
         measures = "signal_power", "noise_power", "airtime_s", "squared_error"
         return {
-            "labels": np.empty(points, np.int32),
-            "fits": np.empty(points[:3], bool),
+            "fates": np.full(points, Fate.PENDING, np.int8),
+            "labels": np.zeros(points, np.int32),
+            "fits": np.ones(points[:3], bool),
             **{name: np.full(points, np.nan, np.float32) for name in measures},
             "pictures": np.zeros((pictures, *shown, *plan.data.images.shape[1:]), np.uint8),
-            "sent": np.empty((plotted, *shown, symbols), np.complex64),
-            "equalised": np.empty((plotted, *shown, symbols), np.complex64),
+            **{name: np.full(symbols, np.nan, np.complex64) for name in ("sent", "equalised")},
+            "frames": frames.log([]),
         }
+
+    @torch.no_grad()
+    def fill(self, link: Link, batch: range, out: Arrays) -> Iterator[float]:
+        """Send what is pending in `out`, and give the share that is done after each point."""
+        plan, images = self.plan, self._images(batch)
+        snrs, points = plan.experiment.sweep.snr_db, out["fates"][0]
+        for rate, variant in product(range(len(plan.rates)), range(len(self.schemes))):
+            k, scheme = plan.rates[rate], self.schemes[variant]
+            levels = np.flatnonzero(points[variant, rate] == Fate.PENDING).tolist()
+            symbols = None
+            if levels and len(images):
+                symbols = scheme.encode(images, self._payload(k))
+                out["fits"][:, variant, rate] = fits = scheme.fits(images, self._payload(k)).numpy()
+                if not fits.all():
+                    self.on_too_large(variant, k, (batch.start + np.flatnonzero(~fits)).tolist())
+            for level in levels:
+                if symbols is None:
+                    assert isinstance(link, RadioLink)
+                    reception = link.receive(len(batch), snrs[level], k, batch.start, variant)
+                else:
+                    reception = link.transmit(
+                        symbols, snrs[level], k=k, first_image=batch.start, scheme=variant
+                    )
+                self._decode(out, (variant, rate, level), images, symbols, reception)
+                self._settle(out, (variant, rate, level), link, batch, reception)
+                yield float((points != Fate.PENDING).mean())
+
+    @torch.no_grad()
+    def send(self, link: Link, batch: range) -> Iterator[None]:
+        """The sending half of `fill`, in the same order."""
+        for k, (variant, scheme) in product(self.plan.rates, enumerate(self.schemes)):
+            symbols = scheme.encode(self._images(batch), self._payload(k))
+            for snr_db in self.plan.experiment.sweep.snr_db:
+                link.transmit(symbols, snr_db, k=k, first_image=batch.start, scheme=variant)
+                yield
+
+    def _images(self, batch: range) -> Tensor:
+        return torch.from_numpy(self.plan.data.images[batch.start : batch.stop])
+
+    def _payload(self, k: int) -> int:
+        return k - self.plan.experiment.link.pilot_count(k)
+
+    def _decode(
+        self,
+        out: Arrays,
+        point: tuple[int, int, int],
+        images: Tensor,
+        symbols: Tensor | None,
+        reception: Reception,
+    ) -> None:
+        plan, (variant, rate, level) = self.plan, point
+        decoded = self.schemes[variant].decode(reception)
+        out["labels"][:, *point] = decoded.labels
+        out["signal_power"][:, *point] = reception.signal_power
+        out["noise_power"][:, *point] = reception.noise_power
+        out["airtime_s"][:, *point] = reception.airtime_s / len(decoded.labels)
+        if decoded.pictures is not None and len(images):
+            error = (decoded.pictures.int() - images).square().flatten(1).sum(1)
+            out["squared_error"][:, *point] = error / images[0].numel()
+        snr_db = plan.experiment.sweep.snr_db[level]
+        if plan.rates[rate] == plan.shown_k and snr_db in plan.shown_snr_db and len(out["sent"]):
+            shown = slice(None), variant, plan.shown_snr_db.index(snr_db)
+            plotted = slice(len(out["sent"])), slice(_PLOTTED_SYMBOLS)
+            equalised = equalise(reception)[0].masked_fill(~reception.delivered[:, None], torch.nan)
+            out["equalised"][shown] = equalised[plotted]
+            if symbols is not None:
+                out["sent"][shown] = symbols[plotted]
+            if decoded.pictures is not None:
+                out["pictures"][shown] = decoded.pictures[: len(out["pictures"])]
+
+    def _settle(
+        self,
+        out: Arrays,
+        point: tuple[int, int, int],
+        link: Link,
+        batch: range,
+        reception: Reception,
+    ) -> None:
+        """Mark a point as done."""
+        fates = np.where(reception.delivered, Fate.CARRIED, Fate.FRAME_LOST)
+        if isinstance(link, RadioLink):
+            for header in (frame.header for frame in link.frames if frame.fault == NOT_RECORDED):
+                rows = range(len(batch))[header.first_image - batch.start :][: header.images]
+                fates[rows] = Fate.NOT_RECORDED
+                out["labels"][rows, *point] = _UNRECORDED_LABEL
+                out["airtime_s"][rows, *point] = np.nan
+            out["frames"] = np.concatenate([out["frames"], frames.log(link.frames)])
+        out["fates"][:, *point] = fates
 
 
 def _schemes(entry: Entry) -> list[Scheme]:

@@ -4,8 +4,9 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from semlink.captures.settings import complete_trace
 from semlink.phy.errors import InputError
-from semlink.phy.settings import Count, Settings
+from semlink.phy.settings import Count, Settings, SimulatedSettings, TraceSettings
 from semlink.semantic.card import Model, PartName
 from semlink.semantic.progress import Progress, silent
 from semlink.semantic.training.recipe import Recipe
@@ -43,8 +44,18 @@ def train(
     if Path(training.out, RECORD).exists():
         raise InputError(f"{training.out} holds a run; choose another folder for the model")
 
+    if coder := training.coder:
+        links = [
+            complete_trace(link, coder.snr_db[1]) if isinstance(link, TraceSettings) else link
+            for link in coder.links
+        ]
+        coder = coder.model_copy(update={"links": tuple(links)})
+        training = training.model_copy(update={"coder": coder})
+
     import torch
 
+    from semlink.captures.trace import TraceLink
+    from semlink.phy.simulated import SimulatedLink
     from semlink.semantic.training.examples import Examples
     from semlink.semantic.training.trainer import Trainer
     from semlink.testbed.data import load_split
@@ -59,7 +70,14 @@ def train(
     images, labels = torch.from_numpy(data.images), torch.from_numpy(data.labels)
     examples = Examples(Path(table.source).name, images, labels, classes, table.validation)
     words = ["semlink", "train", str(file), *(word for o in overrides for word in ("--set", o))]
-    trainer = Trainer(training, examples, Path(training.out), shlex.join(words), progress)
+
+    def open_link(link: SimulatedSettings | TraceSettings, seed: int) -> SimulatedLink | TraceLink:
+        if isinstance(link, TraceSettings):
+            return TraceLink(link, seed, part="train")
+        return SimulatedLink(link, seed)
+
+    command = shlex.join(words)
+    trainer = Trainer(training, examples, Path(training.out), command, progress, open_link)
     model = trainer.train(only, overwrite)
     write_training_report([model], model.folder)
     return model

@@ -7,19 +7,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from semlink.phy.errors import InputError
+from semlink.phy.errors import InputError, RadioError
 from semlink.phy.modem.layout import Header
 from semlink.phy.modem.transmitter import modulate
 from semlink.phy.radio import libiio
-from semlink.phy.radio.device import RadioError
 from semlink.phy.radio.frame import find, receiver
 from semlink.phy.radio.loop import Loop
 from semlink.phy.radio.pluto import Pluto
 from semlink.phy.radio.sdr import RX, RX_LO
 from semlink.phy.radio.settings import PlutoSettings
 
-QUIET_HZ = 1e9
-"""Where the radio is tuned for the checks that send nothing."""
 _HEADER = Header(experiment=0, number=1, scheme=0, k=32, first_image=0, images=512, snr_cdb=1500)
 _SYMBOLS = np.ones((_HEADER.images, _HEADER.k), np.complex64)
 _READ, _READS = 2**17, 30

@@ -1,6 +1,6 @@
 """What every radio does, and its converters."""
 
-from typing import Literal, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,18 +8,9 @@ from numpy.typing import NDArray
 from semlink.phy.errors import InputError
 
 Samples = NDArray[np.complex64]
-Fault = Literal["time-out", "dropped connection", "short read", "radio error"]
 
 FULL_SCALE = 2048
 """Of the 12-bit converters."""
-
-
-class RadioError(RuntimeError):
-    """A radio failed in use."""
-
-    def __init__(self, message: str, fault: Fault = "radio error") -> None:
-        super().__init__(message)
-        self.fault = fault
 
 
 class Radio(Protocol):

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from semlink.phy.errors import InputError
+from semlink.phy.errors import InputError, RadioError
 from semlink.phy.modem import layout
 from semlink.phy.modem.layout import Header
 from semlink.phy.modem.receiver import Heard
 from semlink.phy.modem.transmitter import limit_peak, modulate
-from semlink.phy.radio.device import Radio, RadioError, Samples
+from semlink.phy.radio.device import Radio, Samples
 from semlink.phy.radio.frame import BROKEN, NOT_HEARD, OVERFLOW, Frame, receiver
 from semlink.phy.radio.gains import better_rx_gain
 from semlink.phy.radio.recovery import Recovery

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from semlink.phy.radio.device import RadioError, Samples
+from semlink.phy.errors import RadioError
+from semlink.phy.radio.device import Samples
 from semlink.phy.radio.settings import MIN_TX_GAIN_DB
 
 LOWEST_SNR_DB = -5.0
@@ -42,7 +43,7 @@ def better_rx_gain(samples: Samples, gain_db: float, limits: tuple[float, float]
 class GainControl:
     """Finds each SNR's gains with empty frames, then follows the link's drift from frame to frame.
 
-    The transmit gain rises from `start_db` by at most 10 dB at a time, and never above `ceiling_db`.
+    The transmit gain rises from `start_db` by at most 10 dB at a time, up to `ceiling_db`.
     """
 
     def __init__(

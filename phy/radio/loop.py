@@ -6,10 +6,11 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 
+from semlink.phy.errors import RadioError
 from semlink.phy.modem.layout import Header
 from semlink.phy.modem.transmitter import limit_peak, modulate
 from semlink.phy.radio.air import Tuning
-from semlink.phy.radio.device import Radio, RadioError, Samples
+from semlink.phy.radio.device import Radio, Samples
 from semlink.phy.radio.frame import OVERFLOW, Frame, find, receiver
 from semlink.phy.radio.gains import GainControl, Gains
 from semlink.phy.radio.link import RadioLink

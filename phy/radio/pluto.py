@@ -3,9 +3,9 @@
 from contextlib import suppress
 from typing import Literal
 
-from semlink.phy.errors import InputError
+from semlink.phy.errors import InputError, RadioError
 from semlink.phy.radio import libiio, shutdown
-from semlink.phy.radio.device import RadioError, Samples, rx_gain_range
+from semlink.phy.radio.device import Samples, rx_gain_range
 from semlink.phy.radio.sdr import RX, RX_LO, TX, TX_LO, Sdr
 from semlink.phy.radio.settings import TX_GAIN_STEP_DB, PlutoSettings
 

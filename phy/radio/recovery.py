@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from semlink.phy.radio.device import Radio, RadioError
+from semlink.phy.errors import RadioError
+from semlink.phy.radio.device import Radio
 
 Result = TypeVar("Result")
 

@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from semlink.phy.errors import Fault, RadioError
 from semlink.phy.radio import libiio
-from semlink.phy.radio.device import FULL_SCALE, Fault, RadioError, Samples, to_dac
+from semlink.phy.radio.device import FULL_SCALE, Samples, to_dac
 from semlink.phy.radio.settings import MIN_TX_GAIN_DB
 
 PHY, RX_CORE, TX_CORE = "ad9361-phy", "cf-ad9361-lpc", "cf-ad9361-dds-core-lpc"

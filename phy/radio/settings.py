@@ -11,6 +11,8 @@ MIN_TX_GAIN_DB = -89.75
 TX_GAIN_STEP_DB = 0.25
 # A Pluto gives about +8 dBm at full scale and 0 dB, and its receiver is damaged above +2.5 dBm.
 SAFE_TX_GAIN_DB = -10.0
+QUIET_HZ = 1e9
+"""Where a radio is tuned for the checks that send nothing."""
 _MAX_OFFSET = 0.08  # of the sample rate: what the band's empty edges leave room for
 
 TxGain = Annotated[Number, Field(ge=MIN_TX_GAIN_DB, le=0)]

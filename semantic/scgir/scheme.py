@@ -1,7 +1,9 @@
 """SC-GIR as a scheme."""
 
+from functools import cached_property
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from semlink.phy.errors import InputError
 from semlink.phy.link import Reception
@@ -17,10 +19,13 @@ class ScGir:
     """Sends an image's latent as analogue symbols, and classifies what arrives."""
 
     def __init__(self, model: Model, dtype: torch.dtype = torch.float32) -> None:
-        model.require("encoder", "coder")
-        self.model = model
-        self.encoder, self.coder = load_encoder(model).to(dtype), load_coder(model)
+        self.model, self.coder, self._dtype = model, load_coder(model), dtype
         self._last: tuple[str, Tensor] | None = None
+
+    @cached_property
+    def encoder(self) -> nn.Module:
+        """Loaded when it is first needed, which a receiver alone never does."""
+        return load_encoder(self.model).to(self._dtype)
 
     def latents(self, images: Tensor) -> Tensor:
         """float32 `[images, latent]`. The last batch's are kept, since they serve every k."""

@@ -1,14 +1,15 @@
-"""Trains the channel coder and the task head through the simulated link, at all rates at once."""
+"""Trains the channel coder and the task head through links, at all rates at once."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from semlink.phy.errors import InputError
-from semlink.phy.seeds import derive_seed
-from semlink.phy.simulated import SimulatedLink
+from semlink.phy.fading import FadingLink
+from semlink.semantic.card import SENDER_WEIGHTS
 from semlink.semantic.hub import HubBackbone
 from semlink.semantic.scgir.coder import Coder
 from semlink.semantic.training.examples import Examples
@@ -28,25 +29,27 @@ def rate_range(recipe: CoderRecipe, examples: Examples) -> tuple[int, int]:
     return lowest, highest
 
 
-def train_coder(encoder: nn.Module, examples: Examples, recipe: CoderRecipe, job: Job) -> Coder:
+def train_coder(
+    encoder: nn.Module,
+    start: Coder | None,
+    links: Sequence[FadingLink],
+    examples: Examples,
+    recipe: CoderRecipe,
+    job: Job,
+) -> Coder:
     """Each batch is sent at eight rates, spread evenly in log k, and each image at its own SNR."""
     lowest, highest = rate_range(recipe, examples)
     train, validation = examples.split()
     latents = _latents(encoder, examples, recipe, job)
-    clean = latents[0, train]
-    with job.initialising():
-        coder = Coder(recipe.shape, clean.shape[1], len(examples.classes))
-    # Rounded as they will be stored, since the first layer magnifies any change in them.
-    coder.centre.copy_(clean.mean(0).half())
-    coder.scale.copy_((clean - coder.centre).square().mean().sqrt().clamp(min=1e-4).half())
-    coder.to(job.device)
-    links = [SimulatedLink(link, derive_seed(job.seed, "coder link")) for link in recipe.links]
+    coder = (start or _new_coder(latents[0, train], examples, recipe, job)).to(job.device)
+    for name, weight in coder.named_parameters():
+        weight.requires_grad_(not (recipe.keep_sender and name.split(".")[0] in SENDER_WEIGHTS))
 
-    def usable(link: SimulatedLink, k: int) -> int:
+    def usable(link: FadingLink, k: int) -> int:
         return max(k, (link.settings.pilots or 1) + 1) if link.settings.csi == "pilot" else k
 
     def rebuild(
-        sent: Tensor, plan: list[tuple[SimulatedLink, int]], snr_db: Tensor, first_image: int
+        sent: Tensor, plan: list[tuple[FadingLink, int]], snr_db: Tensor, first_image: int
     ) -> Tensor:
         """Send latents in equal groups, one for each link and k of the plan."""
         groups = torch.arange(len(sent)).tensor_split(len(plan))
@@ -89,7 +92,7 @@ def train_coder(encoder: nn.Module, examples: Examples, recipe: CoderRecipe, job
 
     def validate() -> Figures:
         sent = latents[0, validation].to(job.device)
-        snr_db = torch.full((len(sent),), _VALIDATION_SNR_DB)
+        snr_db = torch.full((len(sent),), _VALIDATION_SNR_DB).clamp(*recipe.snr_db)
         figures = {}
         for wanted in (8, math.floor(0.1 * examples.images[0].numel())):
             k = usable(links[0], min(max(wanted, lowest), highest))
@@ -98,6 +101,15 @@ def train_coder(encoder: nn.Module, examples: Examples, recipe: CoderRecipe, job
         return figures
 
     job.fit(coder, recipe, len(train), objective, validate)
+    return coder
+
+
+def _new_coder(latents: Tensor, examples: Examples, recipe: CoderRecipe, job: Job) -> Coder:
+    with job.initialising():
+        coder = Coder(recipe.shape, latents.shape[1], len(examples.classes))
+    # Rounded as they will be stored, since the first layer magnifies any change in them.
+    coder.centre.copy_(latents.mean(0).half())
+    coder.scale.copy_((latents - coder.centre).square().mean().sqrt().clamp(min=1e-4).half())
     return coder
 
 

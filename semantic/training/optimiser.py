@@ -17,7 +17,7 @@ class Optimiser:
         self.network, self.schedule = network, schedule
         self._matrices: dict[Tensor, Tensor] = {}
         decayed, plain = [], []
-        for weight in network.parameters():
+        for weight in (weight for weight in network.parameters() if weight.requires_grad):
             if weight.ndim < 2:
                 plain.append(weight)
             elif schedule.optimiser == "muon" and min(_matrix(weight).shape) >= _MUON_MIN_SIDE:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StrictBool, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from semlink.phy.settings import (
     ChannelUses,
@@ -15,6 +15,8 @@ from semlink.phy.settings import (
     Settings,
     SimulatedSettings,
     SnrDb,
+    TraceSettings,
+    simulated_by_default,
 )
 from semlink.semantic.architecture import (
     Backbone,
@@ -27,6 +29,11 @@ from semlink.semantic.architecture import (
 
 NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Positive, Field(le=1)]
+LinkSettings = Annotated[
+    SimulatedSettings | TraceSettings,
+    Field(discriminator="kind"),
+    BeforeValidator(simulated_by_default),
+]
 
 
 class View(Settings):
@@ -125,8 +132,12 @@ class CoderRecipe(Schedule):
     learning_rate: Share = 2e-3
     labels: StrictBool = True
     """False trains the coder to rebuild the latent, so that only the head knows the task."""
+    model: str | None = None
+    """Start from this model's coder and head, in place of a new `shape`."""
+    keep_sender: StrictBool = False
+    """Train only the receiver and the head, so that the model still decodes `model`'s captures."""
     shape: CoderShape = CoderShape()
-    links: Annotated[tuple[SimulatedSettings, ...], Field(min_length=1)] = (SimulatedSettings(),)
+    links: Annotated[tuple[LinkSettings, ...], Field(min_length=1)] = (SimulatedSettings(),)
     snr_db: tuple[SnrDb, SnrDb] = (-5.0, 20.0)
     k: tuple[ChannelUses, ChannelUses] | None = None
     """The range of rates; by default from 1 to 0.6·n."""
@@ -141,6 +152,10 @@ class CoderRecipe(Schedule):
         for key, ends in (("snr_db", self.snr_db), ("k", self.k)):
             if ends and ends[0] > ends[1]:
                 raise ValueError(f"{key} must be [lowest, highest]")
+        if self.model and "shape" in self.model_fields_set:
+            raise ValueError("shape has no effect: the coder keeps that of its model")
+        if self.keep_sender and not self.model:
+            raise ValueError("keep_sender needs a model to start from")
         return self
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import platform
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,10 @@ import torch
 from torch import nn
 
 from semlink.phy.errors import InputError
+from semlink.phy.fading import FadingLink
 from semlink.phy.files import write_bytes
+from semlink.phy.seeds import derive_seed
+from semlink.phy.simulated import SimulatedLink
 from semlink.semantic.architecture import Hub
 from semlink.semantic.batches import fingerprint
 from semlink.semantic.card import (
@@ -26,7 +30,7 @@ from semlink.semantic.card import (
     open_model,
 )
 from semlink.semantic.hub import HubBackbone
-from semlink.semantic.networks import load_encoder
+from semlink.semantic.networks import load_coder, load_encoder
 from semlink.semantic.progress import Progress, silent
 from semlink.semantic.storage import write_tensors
 from semlink.semantic.training.coder import rate_range, train_coder
@@ -49,6 +53,8 @@ class Trainer:
     command: str
     """Recorded in the card."""
     progress: Progress = silent
+    open_link: Callable[[Any, int], FadingLink] = SimulatedLink
+    """From one of the coder's `links` and a seed."""
 
     def train(self, only: PartName | None = None, overwrite: bool = False) -> Model:
         """Train the parts that are missing, resuming from their checkpoints.
@@ -80,6 +86,7 @@ class Trainer:
             raise InputError(f'device = "{recipe.device}", but PyTorch finds no such GPU')
         if recipe.coder:
             rate_range(recipe.coder, self.examples)
+            self._start()
         encoder = card.encoder.architecture if card.encoder else None
         if recipe.encoder and "encoder" in names:
             encoder = recipe.encoder.backbone
@@ -108,6 +115,8 @@ class Trainer:
         seen = [examples.images] if name == "encoder" else [examples.images, examples.labels]
         table: dict[str, Any] = getattr(self.recipe, name).model_dump(mode="json")
         data = {"data_sha256": fingerprint(*seen), "validation": examples.held_out}
+        if name == "coder" and (start := self._start()):
+            data["start_sha256"] = start[1].sha256
         return table | data | {"seed": self.recipe.seed}
 
     def _is_finished(self, name: PartName) -> bool:
@@ -175,6 +184,19 @@ class Trainer:
         assert model.card.encoder is not None
         return model, model.card.encoder
 
+    def _start(self) -> tuple[Model, CoderPart] | None:
+        """The coder to be fine-tuned, if any."""
+        if not (self.recipe.coder and self.recipe.coder.model):
+            return None
+        model = open_model(self.recipe.coder.model)
+        model.require("coder")
+        if model.folder.resolve() == self.folder.resolve():
+            raise InputError("coder.model is also the model to be made; choose another `out`")
+        if len(model.card.classes) != len(self.examples.classes):
+            raise InputError(f"{model.name}'s head has {len(model.card.classes)} classes")
+        assert model.card.coder is not None
+        return model, model.card.coder
+
     def _encoder(self, job: Job) -> EncoderPart:
         recipe, examples = self.recipe.encoder, self.examples
         assert recipe is not None
@@ -212,11 +234,21 @@ class Trainer:
         recipe, model = self.recipe.coder, open_model(self.folder)
         assert recipe is not None
         assert model.card.encoder is not None
-        coder = train_coder(load_encoder(model), self.examples, recipe, job)
+        shape, labels_used, begun = recipe.shape, recipe.labels, None
+        if start := self._start():
+            if start[1].encoder_sha256 != model.card.encoder.sha256:
+                raise InputError(
+                    f"{start[0].name}'s coder was trained for another encoder; set encoder.model "
+                    "to the same model"
+                )
+            shape, begun = start[1].architecture, load_coder(start[0])
+            labels_used = start[1].labels_used or (recipe.labels and not recipe.keep_sender)
+        links = [self.open_link(link, derive_seed(job.seed, "coder link")) for link in recipe.links]
+        coder = train_coder(load_encoder(model), begun, links, self.examples, recipe, job)
         return CoderPart(
             **self._record("coder", job, coder),
-            labels_used=recipe.labels,
-            architecture=recipe.shape,
+            labels_used=labels_used,
+            architecture=shape,
             latent=len(coder.centre),
             encoder_sha256=model.card.encoder.sha256,
         )

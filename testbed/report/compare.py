@@ -5,7 +5,7 @@ from pathlib import Path
 
 from semlink.phy.errors import InputError
 from semlink.semantic.card import CARD, bundled_models, open_model
-from semlink.testbed.report.names import report_files
+from semlink.testbed.report.names import clear_report
 from semlink.testbed.report.page import write_report
 from semlink.testbed.report.training import write_training_report
 from semlink.testbed.results import RECORD, open_run
@@ -24,10 +24,7 @@ def compare(folders: Sequence[str | Path], out: str | Path, *, overwrite: bool =
     runs = [open_run(folder) for folder in folders if not _is_model(folder)]
     if models and runs:
         raise InputError(f"{runs[0].folder} is a run and {models[0].name} a model; give one kind")
-    for path in report_files(Path(out)):
-        if not overwrite:
-            raise InputError(f"{path} exists; choose another --out, or add --overwrite")
-        path.unlink()
+    clear_report(Path(out), overwrite)
     return write_report(runs, Path(out)) if runs else write_training_report(models, Path(out))
 
 

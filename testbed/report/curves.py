@@ -50,7 +50,7 @@ def curves(
             )
             if here:
                 heights, errors = _points(here, measure)
-                places = [getattr(row, along) for row in here]
+                places = [row.k if along == "k" else _snr_db(row) for row in here]
                 panel.errorbar(places, heights, errors, capsize=2, elinewidth=0.8, **looks[label])
         panel.set(title=f"k = {value}" if across == "k" else f"{value:g} dB", ylim=(-3, 103))
         if along == "k":
@@ -63,6 +63,11 @@ def curves(
     handles = [Line2D([], [], label=label, **style) for label, style in looks.items()]
     figure.legend(handles=handles, loc="outside upper center", ncols=legend_columns)
     return figure
+
+
+def _snr_db(row: Row) -> float:
+    """A radio may miss the SNR that was asked of it."""
+    return row.snr_db if row.measured_snr_db is None or not row.radio else row.measured_snr_db
 
 
 def _points(rows: list[Row], measure: str) -> tuple[list[float], list[list[float]] | None]:

@@ -1,11 +1,17 @@
 """The files that make up a report."""
 
+import re
+from collections.abc import Callable
+from itertools import count
 from pathlib import Path
+
+from semlink.phy.errors import InputError
 
 PAGE = "report.html"
 _FIGURES = (
     *("accuracy-vs-snr", "accuracy-vs-k", "delivery", "constellations", "samples"),
     *("encoder", "correlation", "coder", "classifier"),
+    "recording",
 )
 
 
@@ -18,3 +24,18 @@ def report_files(folder: Path) -> list[Path]:
         for kind in ("png", "pdf")
     ]
     return [path for pattern in (PAGE, *patterns) for path in folder.glob(pattern)]
+
+
+def clear_report(folder: Path, overwrite: bool) -> None:
+    """Make room for a report. One that is there is refused, unless `overwrite`."""
+    for path in report_files(folder):
+        if not overwrite:
+            raise InputError(f"{path} exists; choose another --out, or add --overwrite")
+        path.unlink()
+
+
+def free_folder(parent: Path, name: str, taken: Callable[[Path], object] = Path.exists) -> Path:
+    """The first of NAME, NAME-2 ... in `parent` that is not taken."""
+    name = re.sub(r"[^\w-]+", "-", name)
+    folders = (parent / (name if n == 1 else f"{name}-{n}") for n in count(1))
+    return next(folder for folder in folders if not taken(folder))

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from semlink.phy.files import write_bytes
 from semlink.testbed.report import wording
 from semlink.testbed.report.curves import curves
+from semlink.testbed.report.gap import gap_tables
 from semlink.testbed.report.names import PAGE
 from semlink.testbed.report.samples import constellations, pictures
 from semlink.testbed.report.style import WIDTH_IN, save, styled
@@ -36,7 +37,8 @@ def write_report(runs: Sequence[Run], folder: Path) -> Path:
             for number, (run, name) in enumerate(zip(runs, names, strict=True))
         ]
     title = runs[0].record.experiment["name"] if len(runs) == 1 else ", ".join(names)
-    return render("run.html", folder / PAGE, title=title, plots=plots, runs=sections)
+    compared = gap_tables(runs, names)
+    return render("run.html", folder / PAGE, title=title, plots=plots, runs=sections, gaps=compared)
 
 
 def render(template: str, path: Path, **values: Any) -> Path:
@@ -61,6 +63,9 @@ def _section(run: Run, name: str, folder: Path, suffix: str) -> dict[str, Any]:
         "constellations": embed(constellations(run), folder, f"constellations{suffix}"),
         "samples": embed(pictures(run), folder, f"samples{suffix}"),
         "rows": [_cells(row) for row in run.rows],
+        "notes": record.notes,
+        "radio": record.radio,
+        "frames": [wording.radio_cells(row) for row in run.rows if row.frames],
         "record": json.dumps(record.model_dump(exclude_none=True), indent=1, ensure_ascii=False),
     }
 
@@ -68,11 +73,11 @@ def _section(run: Run, name: str, folder: Path, suffix: str) -> dict[str, Any]:
 def _cells(row: Row) -> dict[str, str]:
     shown = wording.cells(row)
     words = {name: shown.pop(name) for name in ("Pair", "Lost")}
-    delivered = row.accuracy_delivered
+    del shown["Measured dB"]
     numbers = {
-        "Accuracy of delivered %": "" if delivered is None else f"{100 * delivered:.1f}",
+        "Accuracy of delivered %": wording.number(row.accuracy_delivered, ".1f", 100),
         "Macro F1": f"{row.f1_macro:.3f}",
-        "PSNR dB": "" if row.psnr_db is None else f"{row.psnr_db:.1f}",
-        "Measured SNR dB": f"{row.measured_snr_db:.2f}",
+        "PSNR dB": wording.number(row.psnr_db, ".1f"),
+        "Measured SNR dB": wording.number(row.measured_snr_db, ".2f"),
     }
     return shown | numbers | words

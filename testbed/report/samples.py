@@ -1,7 +1,7 @@
 """Constellations, and sample pictures with what each scheme made of them."""
 
 import textwrap
-from itertools import product
+from itertools import product, zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,15 @@ from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
 from semlink.testbed.report.style import COLOURS, WIDTH_IN
-from semlink.testbed.results import Run
+from semlink.testbed.results import Fate, Run
 
 _REACH = 2.6
 _RIGHT, _WRONG, _LOST = "#00694d", "#b3400a", "#666666"
+_WHY = {
+    Fate.CARRIED: "lost: channel",
+    Fate.FRAME_LOST: "lost: frame",
+    Fate.NOT_RECORDED: "not recorded",
+}
 _PITCH, _CAPTION, _MARGIN = 1.45, 0.36, 2.0  # in picture heights
 
 
@@ -58,8 +63,11 @@ def pictures(run: Run) -> Figure:
         sheet.text(x, y, short, color=colour, ha="center", va="center", size=6.5)
 
     sheet.text(0.05, 0.55, "sent", va="center", size=7)
-    for x, image, label in zip(places, samples["images"], samples["truth"], strict=True):
-        _show(sheet, image, x, 0.05)
+    for x, image, label in zip_longest(places, samples["images"], samples["truth"]):
+        if image is None:
+            write(x, 0.55, "not recorded", _LOST)
+        else:
+            _show(sheet, image, x, 0.05)
         write(x, 1.05 + _CAPTION / 2, classes[label], "black")
     top = 1.1 + _CAPTION
     for scheme, level in product(range(schemes), range(levels)):
@@ -70,7 +78,8 @@ def pictures(run: Run) -> Figure:
             at = image, scheme, level
             label, y = samples["labels"][at], top + 1 + _CAPTION / 2 if rebuilds else middle
             if label < 0:
-                write(x, y, "lost: channel" if samples["fits"][at] else "lost: too large", _LOST)
+                why = _WHY[samples["fates"][at]] if samples["fits"][at] else "lost: too large"
+                write(x, y, why, _LOST)
                 if rebuilds:
                     sheet.add_patch(Rectangle((x - 0.5, top), 1, 1, color="#eeeeee"))
                 continue

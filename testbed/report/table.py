@@ -32,3 +32,5 @@ def print_table(runs: Sequence[Run]) -> None:
         console.print(conditions(run), table)
         for label, scheme in run.record.schemes.items():
             console.print(f"{label}: {provenance(scheme)}")
+        for note in run.record.notes:
+            console.print(f"Note: {note}")

@@ -24,9 +24,17 @@ def folder_names(folders: Sequence[Path]) -> list[str]:
 def conditions(run: Run) -> str:
     row = run.rows[0]
     channel = _CHANNELS.get(row.channel, f"3GPP {row.channel.upper()} through OFDM")
+    link, csi = f"{row.link} link", _CSI.get(row.csi, row.csi)
+    if row.radio:
+        radios = "emulated radios" if row.radio == "emulated" else "real radios"
+        source = "replayed from" if run.record.command == "replay" else "on"
+        link = f"a trace of {radios}" if row.link == "trace" else f"{link}, {source} {radios}"
+        channel, csi = f"digital {channel}", f"{csi} for that fading"
+    conditions = "no digital fading" if row.radio and row.channel == "awgn" else f"{channel}, {csi}"
+    images = max(row.images for row in run.rows)
     return (
-        f"{row.images:,} images of {run.record.data} (n = {math.prod(run.record.image_shape)}); "
-        f"{row.link} link: {channel}, {_CSI.get(row.csi, row.csi)}"
+        f"{images:,} images of {run.record.data} (n = {math.prod(run.record.image_shape)}); "
+        f"{link}: {conditions}"
     )
 
 
@@ -48,16 +56,40 @@ def provenance(scheme: SchemeRecord) -> str:
     return text
 
 
-def cells(row: Row) -> dict[str, str]:
-    """A row as the tables show it."""
-    losses = {"too large for k": row.lost_too_large, "in the channel": row.lost_in_channel}
+def number(value: float | None, form: str, scale: float = 1) -> str:
+    return "" if value is None else format(scale * value, form)
+
+
+def radio_cells(row: Row) -> dict[str, str]:
+    """What a row's frames measured."""
     return {
         "Scheme": row.scheme,
         "k": str(row.k),
         "SNR dB": f"{row.snr_db:g}",
+        "Measured SNR dB": number(row.measured_snr_db, ".2f"),
+        "Noise added %": number(row.added_noise, ".0f", 100),
+        "EVM %": number(row.evm, ".1f", 100),
+        "Offset kHz": number(row.offset_hz, "+.2f", 1e-3),
+        "Clipped samples": number(row.clipped, ".0f"),
+        "Frames lost": f"{row.frames_lost} of {row.frames}",
+    }
+
+
+def cells(row: Row) -> dict[str, str]:
+    """A row as the tables show it."""
+    losses = {
+        "too large for k": row.lost_too_large,
+        "in the channel": row.lost_in_channel,
+        "in lost frames": row.lost_in_radio,
+    }
+    return {
+        "Scheme": row.scheme,
+        "k": str(row.k),
+        "SNR dB": f"{row.snr_db:g}",
+        "Measured dB": number(row.measured_snr_db, ".1f") if row.radio else "",
         "Accuracy %": f"{100 * row.accuracy:.1f}",
         "95% interval": f"{100 * row.accuracy_low:.1f}-{100 * row.accuracy_high:.1f}",
-        "Delivered": str(row.delivered),
+        "Delivered": f"{row.delivered}/{row.images}",
         "Pair": row.pair if row.pair and row.lost_too_large < row.images else "",
         "Lost": ", ".join(f"{count} {why}" for why, count in losses.items() if count),
     }

@@ -1,0 +1,31 @@
+"""The `semlink` command. Each command imports what it needs, so that help comes at once."""
+
+import sys
+
+import typer
+
+from semlink.phy.errors import InputError, RadioError
+from semlink.testbed.cli import bpg, captures, experiments, radio
+
+app = typer.Typer(
+    help="A testbed for goal-oriented semantic communication.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(experiments.app)
+app.add_typer(captures.app)
+app.add_typer(radio.app, name="radio")
+app.add_typer(bpg.app, name="bpg")
+
+
+def main() -> None:
+    """Run the command line. Bad input ends with status 2, and a failed radio with 1."""
+    try:
+        app()
+    except (InputError, OSError, RadioError) as error:
+        earlier = None if error.__suppress_context__ else error.__context__
+        for told in (earlier, error) if isinstance(earlier, RadioError) else (error,):
+            print(f"semlink: {told}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, RadioError) else 2)

@@ -1,0 +1,100 @@
+"""Brings a run's folder from wherever it stands to its results and report."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import tomli_w
+
+from semlink.phy.errors import InputError
+from semlink.phy.files import write_bytes
+from semlink.phy.link import Link
+from semlink.phy.modem.layout import Samples
+from semlink.phy.radio.frame import Frame
+from semlink.phy.radio.link import RadioLink
+from semlink.semantic.progress import Progress
+from semlink.testbed import folder as run_folder
+from semlink.testbed import frames, results
+from semlink.testbed.plan import Plan
+from semlink.testbed.report.page import write_report
+from semlink.testbed.results import Arrays, Fate, Record, Run
+from semlink.testbed.scoring import score
+from semlink.testbed.sweep import Sweeper
+
+
+def sweep(
+    sweeper: Sweeper,
+    link: Link,
+    folder: Path,
+    progress: Progress,
+    keep: Callable[[Frame, Samples | None], None] | None = None,
+) -> Arrays:
+    """Send whatever the folder does not yet hold. However this ends, finished points are saved.
+
+    `keep` is given each of a radio's frames.
+    """
+    plan, live = sweeper.plan, frames.Live()
+    images, batches = len(plan.data.labels), list(run_folder.saved_batches(folder))
+
+    def on_frame(frame: Frame, sent: Samples | None) -> None:
+        live.add(frame)
+        if keep:
+            keep(frame, sent)
+
+    if isinstance(link, RadioLink):
+        link.on_frame, link.next_frame = on_frame, sum(len(out["frames"]) for out in batches)
+    first = sum(len(out["fates"]) for out in batches)
+    while first < images or (batches[-1]["fates"] == Fate.PENDING).any():
+        if batches and (batches[-1]["fates"] == Fate.PENDING).any():
+            batch = range(first - len(batches[-1]["fates"]), first)
+        else:
+            batch = range(images)[first:][: plan.batch_size]
+            batches.append(sweeper.blank(batch))
+        progress("images", batch.start, images, str(live))
+        try:
+            for share in sweeper.fill(link, batch, batches[-1]):
+                progress("images", batch.start + int(share * len(batch)), images, str(live))
+        except BaseException:
+            with suppress(OSError):  # the first error is the one to tell
+                run_folder.save_batch(folder, batch.start, batches[-1])
+            raise
+        run_folder.save_batch(folder, batch.start, batches[-1])
+        first = batch.stop
+    return {name: np.concatenate([out.pop(name) for out in batches]) for name in list(batches[0])}
+
+
+def finish(
+    plan: Plan,
+    record: Record,
+    folder: Path,
+    outcomes: Arrays,
+    radio: dict[str, str] | None = None,
+    emulated: bool | None = None,
+    problems: Sequence[str] = (),
+) -> Run:
+    """Write the results and the report. `problems` are those of a capture that was read."""
+    log = outcomes["frames"]
+    scores = score(plan, record, outcomes, emulated or bool(log["emulated"].any()) or emulated)
+    if missing := np.count_nonzero(outcomes["fates"] == Fate.NOT_RECORDED):
+        share = missing / outcomes["fates"].size
+        problems = *problems, f"it lacks {share:.1%} of the sweep, which is not scored"
+    notes = [f"the capture is not whole: {'; '.join(problems)}"] if problems else []
+    if not scores.rows:
+        raise InputError(notes[0])
+    notes += frames.notes(log, scores.rows)
+
+    results.write_rows(folder / results.RESULTS, scores.rows)
+    if scores.pairs:
+        results.write_rows(folder / results.PAIRS, scores.pairs)
+    if len(log):
+        frames.write_log(folder / run_folder.FRAMES, log)
+    results.write_arrays(folder / results.SAMPLES, scores.samples)
+    results.write_arrays(folder / run_folder.PREDICTIONS, scores.predictions)
+    write_bytes(folder / run_folder.EXPERIMENT, tomli_w.dumps(record.experiment).encode())
+    record = record.model_copy(update={"finished": True, "radio": radio, "notes": tuple(notes)})
+    finished = Run(folder, record, scores.rows, scores.samples)
+    write_report([finished], folder)
+    results.write_record(folder, record)
+    run_folder.discard_batches(folder)
+    return finished

@@ -1,0 +1,97 @@
+"""An experiment's two ends, on two hosts that each have its file, data and models."""
+
+from collections import Counter
+from contextlib import closing
+from itertools import product
+from pathlib import Path
+
+from semlink.captures.capture import Capture
+from semlink.captures.playback import Playback
+from semlink.phy.errors import InputError
+from semlink.phy.modem.layout import Header
+from semlink.phy.radio.ends import Listener, Sender
+from semlink.phy.radio.link import RadioLink, headers
+from semlink.phy.radio.pluto import Pluto
+from semlink.phy.radio.settings import PlutoSettings
+from semlink.semantic.progress import Progress, silent
+from semlink.testbed import folder as run_folder
+from semlink.testbed import frames
+from semlink.testbed.completion import finish, sweep
+from semlink.testbed.experiment import Experiment, load_experiment
+from semlink.testbed.plan import Plan, make_plan
+from semlink.testbed.recording import open_recorder, tag
+from semlink.testbed.results import Run
+from semlink.testbed.sweep import Sweeper
+
+
+def transmit(experiment: Experiment | str | Path, *, progress: Progress = silent) -> Counter[str]:
+    """Send every frame once. Counts them by the fault that kept them back; "" means sent."""
+    plan, settings = _plan(experiment)
+    sweeper, planned, faults = Sweeper(plan), _headers(plan), Counter[str]()
+    with closing(Pluto(settings, "tx")) as radio:
+        sender = Sender(radio, settings, planned)
+        link = RadioLink(settings, sender, plan.experiment.seed, planned[0].experiment)
+        link.on_frame = lambda frame, sent: faults.update([frame.fault])
+        for batch in plan.batches:
+            for _ in sweeper.send(link, batch):
+                progress("frames", link.next_frame, len(planned), "emulated" * radio.emulated)
+    return faults
+
+
+def receive(
+    experiment: Experiment | str | Path,
+    out: str | Path | None = None,
+    *,
+    wait_s: float = 120,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Run:
+    """Listen to `transmit`, then decode what was heard, and write a run's folder to `out`.
+
+    It waits `wait_s` for the first frame, and for each next one. If `out` has frames from a call
+    that was interrupted, those are decoded, and no frame gets a second chance.
+    """
+    if not wait_s > 0:
+        raise InputError(f"--wait must be above 0 seconds, not {wait_s:g}")
+    plan, settings = _plan(experiment)
+    record, sweeper, planned = plan.record("rx"), Sweeper(plan), _headers(plan)
+    folder, live = run_folder.choose(record, out, overwrite), frames.Live()
+    with closing(Pluto(settings, "rx")) as radio:
+        run_folder.begin(folder, record, overwrite, plan.inputs)
+        recorder = open_recorder(plan, folder, radio)
+        with recorder:
+            if not recorder.notes:
+                progress("listening; start `semlink tx` now", 1, 1)
+                for frame in Listener(radio, settings, planned, wait_s):
+                    recorder.add(frame)
+                    live.add(frame)
+                    progress("frames", frame.header.number + 1, len(planned), str(live))
+            radio.close()
+            with Capture.open(recorder.path) as capture:
+                sweeper.on_too_large = recorder.add_too_large
+                link = RadioLink(settings, Playback(capture), plan.experiment.seed)
+                outcomes = sweep(sweeper, link, folder, progress)
+    finished = finish(plan, record, folder, outcomes, capture.about.radio, capture.about.emulated)
+    if not settings.record:
+        run_folder.discard_captures(folder)
+    return finished
+
+
+def _plan(experiment: Experiment | str | Path) -> tuple[Plan, PlutoSettings]:
+    if not isinstance(experiment, Experiment):
+        experiment = load_experiment(experiment)
+    if not isinstance(experiment.link, PlutoSettings):
+        raise InputError(f'tx and rx need link.kind = "pluto", not "{experiment.link.kind}"')
+    return make_plan(experiment), experiment.link
+
+
+def _headers(plan: Plan) -> list[Header]:
+    """Of every frame, in the order in which `Sweeper` sends them."""
+    variants, shared = range(sum(len(entry.variants) for entry in plan.entries)), tag(plan)
+    planned: list[Header] = []
+    snrs = plan.experiment.sweep.snr_db
+    for batch, k, variant, snr_db in product(plan.batches, plan.rates, variants, snrs):
+        planned += headers(
+            Header(shared, len(planned), variant, k, batch.start, len(batch), round(100 * snr_db))
+        )
+    return planned

@@ -1,0 +1,75 @@
+"""What a capture holds of its run, so that it can be decoded with no data set and no radio."""
+
+import json
+import shutil
+import zlib
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from semlink.captures.extension import MODELS, About
+from semlink.captures.recorder import Recorder
+from semlink.phy.fading import FadingLink
+from semlink.phy.radio.device import Radio
+from semlink.phy.settings import Count, FadingSettings, Settings
+from semlink.semantic.card import CARD
+from semlink.semantic.settings import BpgSettings
+from semlink.testbed.folder import CAPTURES
+from semlink.testbed.plan import Plan
+from semlink.testbed.results import Record
+
+
+class RecordedRun(Settings):
+    """`semlink:run`. An image's id is its place in the data's test split, and in `labels`."""
+
+    record: Record
+    labels: Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(min_length=1)]
+    batch_size: Count
+    """With k, it decides which images share a frame."""
+    draws: list[float]
+    """See `FadingLink.first_draws`."""
+
+
+def open_recorder(plan: Plan, folder: Path, radio: Radio) -> Recorder:
+    """Record into a run's `captures/`, beside copies of the models' receiving parts."""
+    experiment, record = plan.experiment, plan.record()
+    for number, entry in enumerate(plan.entries):
+        model, part = entry.model, getattr(entry.model.card, entry.receiving_part)
+        copy = folder / CAPTURES / MODELS / str(number) / model.name
+        copy.mkdir(parents=True, exist_ok=True)
+        file = f"{entry.receiving_part}.safetensors"
+        shutil.copyfile(model.folder / part.file, copy / file)
+        moved = {entry.receiving_part: part.model_copy(update={"file": file})}
+        (copy / CARD).write_bytes(model.card.model_copy(update=moved).model_dump_json().encode())
+    run = RecordedRun(
+        record=record,
+        labels=plan.data.labels.tolist(),
+        batch_size=plan.batch_size,
+        draws=FadingLink(experiment.link, experiment.seed).first_draws(),
+    )
+    about = About(
+        link=record.experiment["link"],
+        radio=radio.describe(),
+        emulated=radio.emulated,
+        snr_cdb=[round(100 * snr_db) for snr_db in experiment.sweep.snr_db],
+        run=run.model_dump(mode="json", exclude_none=True),
+    )
+    return Recorder(folder / CAPTURES, about)
+
+
+def tag(plan: Plan) -> int:
+    """16 bits that stand for all that decides what is sent, and so must agree at the two ends."""
+    experiment, record = plan.experiment, plan.record()
+    link = experiment.link
+    fading = link.model_dump(include=set(FadingSettings.model_fields) - {"kind", "csi"})
+    schemes: list[Any] = [
+        [entry.settings.send_header, list(map(str, entry.variants))]
+        if isinstance(entry.settings, BpgSettings)
+        else record.schemes[entry.label].sha256["sender"]
+        for entry in plan.entries
+    ]
+    draws = [round(value, 2) for value in FadingLink(link, experiment.seed).first_draws()]
+    sweep = plan.rates, experiment.sweep.snr_db, plan.batch_size
+    shared = record.data_sha256, sweep, fading, link.csi == "pilot", draws, schemes
+    return zlib.crc32(json.dumps(shared).encode()) & 0xFFFF

@@ -1,7 +1,7 @@
 """Channel traces: new symbols through the gains, noise and losses that a capture measured."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -99,7 +99,7 @@ class TraceLink(FadingLink):
 
 def _measure(capture: Capture, part: str) -> _Frames:
     playback, levels = Playback(capture), sorted(capture.about.snr_cdb)
-    rows = []
+    rows: list[tuple[Any, ...]] = []
     for level in levels:
         notes = [note for note in capture.notes.values() if note.snr_cdb == level]
         notes = sorted(notes, key=lambda note: note.number)[part == "train" :: 2]

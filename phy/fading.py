@@ -34,10 +34,6 @@ class FadingLink(Link):
         """How many of k channel uses are left for a scheme once the link has its pilots."""
         return k - self.settings.pilot_count(k)
 
-    def first_draws(self) -> list[float]:
-        """A few gains and noises, by which two installations can tell that they draw alike."""
-        return torch.view_as_real(torch.cat(self._draw(0, 2, 4))).flatten().tolist()
-
     def _admit(self, symbols: Tensor, k: int | None, first_image: int | None) -> tuple[int, int]:
         """Check what is to be sent. Returns k and the first image's number."""
         if symbols.ndim != 2 or symbols.dtype != torch.complex64 or not symbols.numel():
@@ -69,13 +65,9 @@ class FadingLink(Link):
         """Gains and unit-variance noise. The last draw is kept, since sweeps ask for it again."""
         blocks = range(first // _BLOCK, (first + images - 1) // _BLOCK + 1)
         if self._last_draw is None or self._last_draw[0] != (blocks, k):
-            gains = [
-                draw_gains(self.settings, _BLOCK, k, derive_seed(self.seed, "gains", block))
-                for block in blocks
-            ]
-            noise = [
-                draw_noise(_BLOCK, k, derive_seed(self.seed, "noise", block, k)) for block in blocks
-            ]
+            gains, noise = zip(
+                *(_draw_block(self.settings, self.seed, block, k) for block in blocks), strict=True
+            )
             self._last_draw = (blocks, k), torch.cat(gains), torch.cat(noise)
         rows = slice(first % _BLOCK, first % _BLOCK + images)
         return self._last_draw[1][rows], self._last_draw[2][rows]
@@ -116,6 +108,20 @@ class FadingLink(Link):
         """Of unit-power symbols after their fading and this `[images, k]` channel: `[images]`."""
         gains = self._draw(first, len(channel), channel.shape[1])[0].to(channel.device)
         return mean_power(channel * gains)[:, 0]
+
+
+def first_draws(settings: FadingSettings, seed: int) -> list[float]:
+    """A few gains and noises, by which two installations can tell that they draw alike."""
+    return (
+        torch.view_as_real(torch.stack(_draw_block(settings, seed, 0, 2))[:, :4]).ravel().tolist()
+    )
+
+
+def _draw_block(settings: FadingSettings, seed: int, block: int, k: int) -> tuple[Tensor, Tensor]:
+    return (
+        draw_gains(settings, _BLOCK, k, derive_seed(seed, "gains", block)),
+        draw_noise(_BLOCK, k, derive_seed(seed, "noise", block, k)),
+    )
 
 
 def noise_variances(snr_db: float | Tensor, symbols: Tensor) -> Tensor:

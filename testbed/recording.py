@@ -10,7 +10,7 @@ from pydantic import Field
 
 from semlink.captures.extension import MODELS, About
 from semlink.captures.recorder import Recorder
-from semlink.phy.fading import FadingLink
+from semlink.phy.fading import first_draws
 from semlink.phy.radio.device import Radio
 from semlink.phy.settings import Count, FadingSettings, Settings
 from semlink.semantic.card import CARD
@@ -28,7 +28,7 @@ class RecordedRun(Settings):
     batch_size: Count
     """With k, it decides which images share a frame."""
     draws: list[float]
-    """See `FadingLink.first_draws`."""
+    """See `first_draws`."""
 
 
 def open_recorder(plan: Plan, folder: Path, radio: Radio) -> Recorder:
@@ -40,13 +40,13 @@ def open_recorder(plan: Plan, folder: Path, radio: Radio) -> Recorder:
         copy.mkdir(parents=True, exist_ok=True)
         file = f"{entry.receiving_part}.safetensors"
         shutil.copyfile(model.folder / part.file, copy / file)
-        moved = {entry.receiving_part: part.model_copy(update={"file": file})}
+        moved: dict[str, Any] = {entry.receiving_part: part.model_copy(update={"file": file})}
         (copy / CARD).write_bytes(model.card.model_copy(update=moved).model_dump_json().encode())
     run = RecordedRun(
         record=record,
         labels=plan.data.labels.tolist(),
         batch_size=plan.batch_size,
-        draws=FadingLink(experiment.link, experiment.seed).first_draws(),
+        draws=first_draws(experiment.link, experiment.seed),
     )
     about = About(
         link=record.experiment["link"],
@@ -69,7 +69,7 @@ def tag(plan: Plan) -> int:
         else record.schemes[entry.label].sha256["sender"]
         for entry in plan.entries
     ]
-    draws = [round(value, 2) for value in FadingLink(link, experiment.seed).first_draws()]
+    draws = [value > 1e-3 for value in first_draws(link, experiment.seed)]
     sweep = plan.rates, experiment.sweep.snr_db, plan.batch_size
     shared = record.data_sha256, sweep, fading, link.csi == "pilot", draws, schemes
     return zlib.crc32(json.dumps(shared).encode()) & 0xFFFF

@@ -13,6 +13,7 @@ from semlink.captures.extension import MODELS
 from semlink.captures.iq import inside
 from semlink.captures.playback import Playback
 from semlink.phy.errors import InputError
+from semlink.phy.fading import first_draws
 from semlink.phy.radio.link import RadioLink
 from semlink.phy.radio.settings import RadioSettings
 from semlink.semantic.card import CARD, Model, bundled_models, open_model
@@ -58,7 +59,7 @@ def replay(
         settings = plan.experiment.link
         assert isinstance(settings, RadioSettings)
         link = RadioLink(settings, Playback(opened, settings), plan.experiment.seed)
-        draws = link.first_draws()
+        draws = first_draws(settings, link.seed)
         if len(draws) != len(recorded.draws) or not np.allclose(draws, recorded.draws, atol=1e-3):
             made = recorded.record.versions
             raise InputError(

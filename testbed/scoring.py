@@ -32,7 +32,9 @@ def score(plan: Plan, record: Record, outcomes: Arrays, emulated: bool | None) -
     logs = frames.by_point(outcomes["frames"])
     radio = emulated if emulated is None else "emulated" if emulated else "real"
     snrs = plan.experiment.sweep.snr_db
-    rows, pairs, first = [], [], 0
+    rows: list[Row] = []
+    pairs: list[Row] = []
+    first = 0
     best = np.empty((len(plan.entries), len(plan.rates), len(snrs)), int)
     for number, entry in enumerate(plan.entries):
         for rate, level in product(range(len(plan.rates)), range(len(snrs))):

@@ -6,6 +6,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from semlink.phy import Emulator, InputError
+from semlink.phy.radio.libiio import load
 from semlink.testbed import load_split
 from semlink.testbed.cli import main
 
@@ -29,6 +31,34 @@ def sample():
     return SimpleNamespace(
         images=torch.from_numpy(data.images), labels=torch.from_numpy(data.labels)
     )
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Figures take most of a small run's time."""
+    monkeypatch.setattr("semlink.testbed.completion.write_report", lambda *_: None)
+
+
+@pytest.fixture(scope="session")
+def libiio():
+    try:
+        load()
+    except InputError as error:
+        (pytest.fail if os.environ.get("SEMLINK_REQUIRE_LIBIIO") else pytest.skip)(str(error))
+
+
+@pytest.fixture
+def emulator(libiio):
+    """One emulated Pluto that hears itself."""
+    with Emulator() as one:
+        yield one
+
+
+@pytest.fixture
+def pair(libiio):
+    """Two emulated Plutos, 50 ppm apart."""
+    with Emulator(pair=True) as two:
+        yield two
 
 
 @pytest.fixture

@@ -13,7 +13,12 @@ from semlink.testbed.settings_file import load
 from semlink.testbed.training import Training
 
 ROOT = Path(__file__).parent.parent
-MAY_IMPORT = {"phy": set(), "semantic": {"phy"}, "testbed": {"phy", "semantic"}}
+MAY_IMPORT = {
+    "phy": set(),
+    "semantic": {"phy"},
+    "captures": {"phy"},
+    "testbed": {"phy", "semantic", "captures"},
+}
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

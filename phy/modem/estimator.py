@@ -131,8 +131,7 @@ def _excess(powers: Reals, loud: float) -> Reals:
 
 
 def _unit(values: Samples) -> Samples:
-    result: Samples = values / np.maximum(np.abs(values), np.float32(1e-30))
-    return result
+    return np.asarray(values / np.maximum(np.abs(values), np.float32(1e-30)), np.complex64)
 
 
 def _power(values: Samples) -> Reals:

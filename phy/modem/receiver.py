@@ -125,7 +125,7 @@ class Receiver:
             snr_db=10 * math.log10(found.signal / found.noise),
             evm=_evm(found),
             offset_hz=burst.offset * self.sample_rate_hz,
-            clipped=np.count_nonzero((np.abs(rails) >= _FULL_SCALE).view(np.uint16)),
+            clipped=int(np.count_nonzero((np.abs(rails) >= _FULL_SCALE).view(np.uint16))),
             continuous=found.continuous,
         )
 

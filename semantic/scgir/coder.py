@@ -70,7 +70,7 @@ class Coder(nn.Module):
 
     def _fold(self, values: Tensor) -> Tensor:
         padded = F.pad(values, (0, -values.shape[1] % self.symbols))
-        return padded.unflatten(1, (-1, self.symbols)).sum(1)
+        return padded.reshape(len(values), -1, self.symbols).sum(1)
 
 
 def task_head(latent: int, width: int, classes: int) -> nn.Sequential:

@@ -38,12 +38,6 @@ def finished(tmp_path_factory):
     return run(small(), tmp_path_factory.mktemp("run"))
 
 
-@pytest.fixture
-def no_report(monkeypatch):
-    """Figures take most of a small run's time."""
-    monkeypatch.setattr("semlink.testbed.report.page.write_report", lambda *_: None)
-
-
 def test_results_follow_from_the_predictions(finished, sample):
     rows, stored = (
         table(finished.folder / "results.csv"),

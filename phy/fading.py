@@ -112,9 +112,8 @@ class FadingLink(Link):
 
 def first_draws(settings: FadingSettings, seed: int) -> list[float]:
     """A few gains and noises, by which two installations can tell that they draw alike."""
-    return (
-        torch.view_as_real(torch.stack(_draw_block(settings, seed, 0, 2))[:, :4]).ravel().tolist()
-    )
+    draws = torch.cat(_draw_block(settings, seed, 0, 2), 1)
+    return torch.view_as_real(draws[:4]).ravel().tolist()
 
 
 def _draw_block(settings: FadingSettings, seed: int, block: int, k: int) -> tuple[Tensor, Tensor]:

@@ -100,7 +100,8 @@ def _explain(error: ValidationError, tables: dict[str, Any], kind: type[Settings
     # A list whose only item is wrong is also reported as too short.
     faults = [fault for fault in faults if fault["type"] != "too_short" or not fault["input"]]
     schema = kind.model_json_schema()
-    known = {key for table in (schema, *schema["$defs"].values()) for key in table["properties"]}
+    nested = schema.get("$defs", {}).values()
+    known = {key for table in (schema, *nested) for key in table["properties"]}
     return "; ".join(_describe(fault, tables, known) for fault in faults[:_FAULTS_SHOWN])
 
 

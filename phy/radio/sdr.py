@@ -95,7 +95,13 @@ class Sdr:
             if self._pluto.rx_buffer_size != even:
                 self.destroy("rx")  # a new size is ignored until then
                 self._pluto.rx_buffer_size = even
-            samples: Samples = self._pluto.rx().astype(np.complex64)
+            if not self._pluto._rxbuf:
+                self._pluto._rx_init_channels()
+            buffer = self._pluto._rxbuf
+            try:
+                samples: Samples = self._pluto.rx().astype(np.complex64)
+            finally:
+                self._pluto._rxbuf = buffer  # a failed read forgets it, and `destroy` must not
         if len(samples) != even:
             raise RadioError(
                 f"{self.uri}: short read of {len(samples)} of {even} samples", "short read"

@@ -1,5 +1,6 @@
 """Through unmodified pyadi-iio and libiio, against emulated Plutos on loopback."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -41,7 +42,7 @@ def test_iio_info_and_plain_pyadi_drive_the_emulator(emulator):
     assert np.allclose(heard / 2**11, TONE, atol=2e-3)
 
 
-@pytest.mark.parametrize(("radios", "offset_hz"), [("emulator", 0), ("pair", -122e3)])
+@pytest.mark.parametrize(("radios", "offset_hz"), [("emulator", 0), ("pair", 122e3)])
 def test_a_link_works_on_one_radio_or_two_and_leaves_them_silent(request, radios, offset_hz):
     emulator = request.getfixturevalue(radios)
     assert not any(board.silent for board in emulator.boards)  # a Pluto boots with its LO on
@@ -146,6 +147,7 @@ def test_a_fault_costs_one_frame_and_is_named(emulator, injected, named):
         link.transmit(SYMBOLS, 10)
         board.faults[board.reads + 1] = injected
         delivered = [link.transmit(SYMBOLS, 10).delivered.sum() for _ in range(2)]
+    gc.collect()  # a buffer that outlived its connection would crash here
     assert (faults, delivered, board.silent) == (["", named, ""], [0, 100], True)
 
 

@@ -151,6 +151,7 @@ def test_repackaged_wifi_gives_its_sources_samples_and_bursts(reference, semlink
     source, path = reference / "iq/wifi" / SOURCE, reference / "iq/derived" / name
     expected = np.fromfile(source, "<i2").astype(np.float32).view(np.complex64)
     read = samples(path)
+    read, expected = read - read.mean(), expected - expected.mean()  # 8 bits have no exact zero
     scale = np.vdot(read, expected).real / np.vdot(read, read).real
     step = scale / 128 if name.startswith("cu8") else 0.01
     assert np.abs(scale * read - expected).max() < 1.5 * step

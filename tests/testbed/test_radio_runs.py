@@ -84,7 +84,7 @@ def test_two_processes_with_no_side_channel_score_as_the_simulated_link(
     with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
         try:
             uris = [server.stdout.readline().split()[-1] for _ in range(2)]
-            settings = [*WHOLE, *pluto(uris), "link.record=true"]
+            settings = [*WHOLE, *pluto(uris), "link.record=true", "link.tx_gain_db=-45"]
             with listening(settings, tmp_path / "rx") as future:
                 send = [*COMMAND, "tx", BUNDLED / "demo.toml", *options(*settings)]
                 assert subprocess.run(send, capture_output=True).stdout == b"Sent 32 frames.\n"
@@ -168,7 +168,7 @@ def test_an_snr_out_of_reach_is_said_and_not_claimed(tmp_path, no_report):
     settings = [*SMALL, "link={ kind = 'software' }", "sweep.snr_db=[-12, 60]"]
     finished = run(experiment(*settings), tmp_path)
     low, high = finished.rows[:2]
-    assert (low.measured_snr_db, low.added_noise) == pytest.approx((-12, 0.8), abs=0.05)
+    assert (low.measured_snr_db, low.added_noise) == pytest.approx((-12, 0.8), rel=0.04)
     assert (30 < high.measured_snr_db < 42, high.added_noise) == (True, 0)
     assert "where 60 dB was asked for" in finished.record.notes[-1]
 

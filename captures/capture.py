@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from semlink.captures.extension import FORMAT, JOURNAL, About, Note, TooLarge
-from semlink.captures.iq import MAX_METADATA_BYTES, Recording, inside, open_recording
+from semlink.captures.iq import MAX_METADATA_BYTES, Recording, open_recording
 from semlink.phy.errors import InputError
 from semlink.phy.modem.layout import Header, Samples
 from semlink.phy.radio.device import FULL_SCALE
@@ -97,12 +97,15 @@ class Capture:
 
     def _journal(self) -> Iterator[Any]:
         """What a recorder that was stopped had not yet moved into the metadata."""
-        path = self.path.with_suffix(JOURNAL)
-        if not path.exists():
+        folder, name = self.recording.folder, self.recording.name + JOURNAL
+        if name not in folder.glob(f"*{JOURNAL}"):
             return
-        if inside(path.parent, path.name).stat().st_size > MAX_METADATA_BYTES:
-            raise InputError(f"{path} is over {MAX_METADATA_BYTES >> 20} MiB")
-        for line in path.read_bytes().split(b"\n")[:-1]:  # the last is unfinished, or empty
+        with folder.open(name) as file:
+            if file.seek(0, 2) > MAX_METADATA_BYTES:
+                raise InputError(f"{self.path}'s journal is over {MAX_METADATA_BYTES >> 20} MiB")
+            file.seek(0)
+            lines = file.read().split(b"\n")
+        for line in lines[:-1]:  # the last is unfinished, or empty
             try:
                 entry = json.loads(line)
             except ValueError:

@@ -3,11 +3,10 @@
 import hashlib
 import json
 import re
-import tarfile
-import zlib
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import accumulate
 from pathlib import Path, PurePosixPath
 from typing import IO, Annotated, Any
@@ -17,12 +16,12 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from sigmf.sigmffile import dtype_info
 
+from semlink.captures.folders import ARCHIVES, Folder, in_archive, on_disk
 from semlink.phy.errors import InputError
 
 META, DATA = ".sigmf-meta", ".sigmf-data"
 MAX_METADATA_BYTES = 256 * 2**20
 
-_ARCHIVES = (".sigmf", ".sigmf.gz", ".sigmf.xz")
 _DATATYPE = r"[cr](([iu]8(_[lb]e)?)|(f32|f64|[iu]16|[iu]32)_[lb]e)"
 
 Natural = Annotated[int, Field(ge=0)]
@@ -58,8 +57,11 @@ class _Metadata(BaseModel):
 class Recording:
     """Samples in an open file, and their SigMF metadata."""
 
-    def __init__(self, path: Path, metadata: dict[str, Any], data: IO[bytes]) -> None:
+    def __init__(
+        self, path: Path, metadata: dict[str, Any], data: IO[bytes], folder: Folder, name: str
+    ) -> None:
         self.path, self.metadata, self._data = path, metadata, data
+        self.folder, self.name = folder, name
         parsed = _parsed(path, metadata)
         self.core, self.annotations = parsed.core, parsed.annotations
         if not re.fullmatch(_DATATYPE, self.core.datatype):
@@ -118,32 +120,25 @@ def open_recording(
     with ExitStack() as stack:
         try:
             if datatype:
+                folder, name = on_disk(path.parent), path.name
                 metadata: Any = {"global": {"core:datatype": datatype}}
                 data: IO[bytes] = stack.enter_context(path.open("rb"))
-            elif path.name.lower().endswith(_ARCHIVES):
-                metadata, data = _unpack(path, stack.enter_context(tarfile.open(path)))
             else:
-                path = path if path.suffix == META else _metadata_of(path)
-                with path.open("rb") as file:
+                if path.suffix.lower() in ARCHIVES:
+                    folder, name = stack.enter_context(in_archive(path, partial(_only, path)))
+                else:
+                    path = path if path.suffix == META else _metadata_of(path)
+                    folder, name = on_disk(path.parent), path.name
+                with path.open("rb") if path.suffix == META else folder.open(name) as file:
                     metadata = _json(path, file)
-                data = stack.enter_context(
-                    inside(path.parent, _data_name(path, metadata)).open("rb")
-                )
+                dataset = _parsed(path, metadata).core.dataset or name.removesuffix(META) + DATA
+                data = stack.enter_context(folder.open(dataset))
             if sample_rate_hz is not None:
                 metadata["global"]["core:sample_rate"] = sample_rate_hz
-            recording = Recording(path, metadata, data)
+            recording = Recording(path, metadata, data, folder, name.removesuffix(META))
         except FileNotFoundError as error:
             raise InputError(f"{error.filename} is missing") from None
-        except (tarfile.TarError, EOFError, zlib.error) as error:
-            raise InputError(f"{path} is a damaged archive: {str(error).splitlines()[0]}") from None
         yield recording
-
-
-def inside(folder: Path, name: str) -> Path:
-    """`folder / name`. Metadata may not name a file anywhere else, through a link either."""
-    if "\0" in name or not (folder / name).resolve().is_relative_to(folder.resolve()):
-        raise InputError(f"{name!r:.80} lies outside {folder}, and is not opened")
-    return folder / name
 
 
 def _located(path: Path) -> Path:
@@ -151,7 +146,7 @@ def _located(path: Path) -> Path:
         return path.with_name(path.name + META) if not path.suffix and not path.exists() else path
     for folder in (path, path / "captures"):
         found = [
-            p for p in sorted(folder.glob("[!.]*.sigmf*")) if p.name.endswith((META, *_ARCHIVES))
+            p for p in sorted(folder.glob("[!.]*.sigmf*")) if p.name.endswith((META, *ARCHIVES))
         ]
         found = [p for p in found if p.name != f"sent{META}"]
         if len(found) == 1:
@@ -189,22 +184,9 @@ def _parsed(path: Path, metadata: Any) -> _Metadata:
         raise InputError(f"{path} is not valid SigMF: {key}: {fault['msg']}") from None
 
 
-def _data_name(path: Path | PurePosixPath, metadata: Any) -> str:
-    return _parsed(Path(path), metadata).core.dataset or path.with_suffix(DATA).name
-
-
-def _unpack(path: Path, archive: tarfile.TarFile) -> tuple[Any, IO[bytes]]:
-    """The metadata and the samples, read in place: nothing is extracted."""
-    members = {PurePosixPath(member.name): member for member in archive if member.isfile()}
+def _only(archive: Path, members: list[PurePosixPath]) -> PurePosixPath:
     names = [name for name in members if name.suffix == META and not name.name.startswith(".")]
     names = [name for name in names if name.stem != "sent"] or names
     if len(names) != 1:
-        raise InputError(f"{path} holds {len(names)} recordings; unpack it and name one")
-
-    def opened(name: PurePosixPath) -> IO[bytes]:
-        if name not in members or not (file := archive.extractfile(members[name])):
-            raise InputError(f"{path} lacks {str(name)!r:.80}")
-        return file
-
-    metadata = _json(path, opened(names[0]))
-    return metadata, opened(names[0].parent / _data_name(names[0], metadata))
+        raise InputError(f"{archive} holds {len(names)} recordings; unpack it and name one")
+    return names[0]

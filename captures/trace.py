@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from semlink.captures.capture import Capture
@@ -30,8 +31,21 @@ class _Frames:
     """complex64 `[frames, symbols]`, like the next."""
     variances: Tensor
     delivered: Tensor
+    noise: Tensor
+    """As measured, against a signal of unit power: `[frames]`, NaN where lost."""
     levels: Tensor
     """The noise variance that each frame's recorded SNR stands for: `[frames]`, falling."""
+
+    def serving(self, wanted: Tensor) -> tuple[Tensor, Tensor]:
+        """For each noise variance, the first of the frames that serve it, and their number."""
+        rising = -self.levels
+        begin = torch.searchsorted(rising, -wanted * 1.001).clamp(max=len(rising) - 1)
+        return begin, torch.searchsorted(rising, rising[begin], right=True) - begin
+
+    def added(self, chosen: Tensor, wanted: Tensor) -> Tensor:
+        """As in a replay: none at a recorded SNR, and else what these frames lack."""
+        lacking = (wanted - self.noise[chosen]).nan_to_num().clamp(min=0)
+        return lacking * (wanted > 1.001 * self.levels[chosen])
 
 
 class TraceLink(FadingLink):
@@ -68,19 +82,18 @@ class TraceLink(FadingLink):
         images, frames = len(symbols), self._frames
         wanted = noise_variances(snr_db, symbols).cpu().expand(images, 1)[:, 0].contiguous()
         self.capture.source_level(round(-1000 * wanted.min().log10().item()))
-        falling = -frames.levels
-        begin = torch.searchsorted(falling, -wanted * 1.001).clamp(max=len(falling) - 1)
-        count = torch.searchsorted(falling, falling[begin], right=True) - begin
+        begin, count = frames.serving(wanted)
         draws = torch.tensor([derive_seed(self.seed, "trace", first + n) for n in range(images)])
         chosen = begin + (draws // _SYMBOLS) % count
         cells = chosen[:, None], (draws[:, None] % _SYMBOLS + torch.arange(k)) % _SYMBOLS
-        added = (wanted - frames.levels[chosen]).clamp(min=0)[:, None]
-        gains, variance, delivered, noise = (
+        added = frames.added(chosen, wanted)
+        gains, variance, delivered, level, noise = (
             tensor.to(symbols.device)
             for tensor in (
                 frames.gains[cells],
-                frames.variances[cells] + added,
+                frames.variances[cells] + added[:, None],
                 frames.delivered[chosen],
+                frames.noise[chosen] + added,
                 self._draw(first, images, k)[1],
             )
         )
@@ -91,10 +104,18 @@ class TraceLink(FadingLink):
             noise_variance=variance,
             delivered=delivered,
             airtime_s=images * k * self._symbol_s,
-            signal_power=self._signal_power(gains, first).masked_fill(~delivered, torch.nan),
-            noise_power=mean_power(noise)[:, 0].masked_fill(~delivered, torch.nan),
+            signal_power=self._signal_power(gains, first) / level,
+            noise_power=mean_power(noise)[:, 0] / level,
         )
         return self._unfaded(carried, first)
+
+    def reached_db(self, snr_db: float) -> NDArray[np.float32]:
+        """The SNR that each frame that was heard gives, when this one is asked for."""
+        frames, wanted = self._frames, torch.tensor([10 ** (-snr_db / 10)])
+        begin, count = frames.serving(wanted)
+        chosen = begin + torch.arange(int(count))
+        noise = (frames.noise[chosen] + frames.added(chosen, wanted))[frames.delivered[chosen]]
+        return (-10 * noise.log10()).numpy()
 
 
 def _measure(capture: Capture, part: str) -> _Frames:
@@ -109,10 +130,18 @@ def _measure(capture: Capture, part: str) -> _Frames:
             if not (frame := playback.frame(notes[index * len(notes) // kept], level)):
                 continue
             gains, variances = np.zeros(1, np.complex64), np.ones(1, np.float32)
+            noise = np.nan
             if heard := frame.heard:
+                noise = 10 ** (-heard.snr_db / 10) + frame.added_variance
                 gains, variances = heard.gains, heard.noise_variance + frame.added_variance
             measured = (np.resize(one.ravel()[:_SYMBOLS], _SYMBOLS) for one in (gains, variances))
-            rows.append((*measured, heard is not None, np.float32(10 ** (-level / 1000))))
+            rows.append(
+                (
+                    *measured,
+                    heard is not None,
+                    *np.array([noise, 10 ** (-level / 1000)], np.float32),
+                )
+            )
         if len(rows) == before:
             raise InputError(
                 f"{capture.path} has no intact frame at {level / 100:g} dB for {part}ing; a trace "

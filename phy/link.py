@@ -26,7 +26,8 @@ class Reception:
     signal_power: Tensor
     """Measured mean power of the faded signal: float32 `[images]`, NaN where lost."""
     noise_power: Tensor
-    """Measured mean power of the noise: float32 `[images]`, NaN where lost."""
+    """Measured mean power of the noise: float32 `[images]`, NaN where lost. Both are on a scale
+    on which the noise is steady, so the ratio of their sums is the SNR averaged over fading."""
 
 
 class Link(Protocol):

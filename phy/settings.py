@@ -63,6 +63,12 @@ class FadingSettings(Settings):
         flags = {"pilots": self.csi == "pilot", "k_factor_db": self.channel == "rician"}
         return dict.fromkeys(_TDL_KEYS, self.is_ofdm) | flags
 
+    def fading(self) -> dict[str, Any]:
+        """The keys that decide the draws and the pilots, whatever the kind of link."""
+        used = FadingSettings._used(self) | {"channel": True, "frequency_hz": self.speed_m_s > 0}
+        keys = self.model_dump(include={key for key, applies in used.items() if applies})
+        return keys | {"piloted": self.csi == "pilot"}
+
     @property
     def is_ofdm(self) -> bool:
         return self.channel.startswith("tdl")

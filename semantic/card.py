@@ -54,6 +54,9 @@ class CoderPart(Part):
 
 class ClassifierPart(Part):
     architecture: TrainableBackbone
+    encoder_sha256: str | None = None
+    """Of the encoder that it started from, if any; `teacher` is that encoder's."""
+    teacher: Hub | None = None
 
 
 class Card(Settings):

@@ -37,10 +37,11 @@ class HubBackbone(nn.Module):
         except (OSError, ValueError) as error:
             reason = str(error).splitlines()[0]
             raise InputError(f"cannot load {architecture.name}: {reason}") from None
-        if self.model.config.model_type not in ("dinov2", "dinov2_with_registers"):
+        kind = ", ".join(self.model.config.architectures or ["model of no stated kind"])
+        if kind not in ("Dinov2Model", "Dinov2WithRegistersModel"):
             raise InputError(
-                f"{architecture.name} is a {self.model.config.model_type} model; only DINOv2, "
-                "which is trained without labels, is supported"
+                f"{architecture.name} is a {kind}; only a plain Dinov2Model, which is trained "
+                "without labels, is supported"
             )
         self.pixels = architecture.pixels
         self.sha256 = fingerprint(*self.model.state_dict().values())

@@ -1,12 +1,15 @@
 """Brings a run's folder from wherever it stands to its results and report."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import tomli_w
+from numpy.typing import NDArray
 
+from semlink.captures.capture import Capture
 from semlink.phy.errors import InputError
 from semlink.phy.files import write_bytes
 from semlink.phy.link import Link
@@ -21,6 +24,21 @@ from semlink.testbed.report.page import write_report
 from semlink.testbed.results import Arrays, Fate, Record, Run
 from semlink.testbed.scoring import score
 from semlink.testbed.sweep import Sweeper
+
+
+class Source(NamedTuple):
+    """The radios that a run's channel came from, if any."""
+
+    radio: dict[str, str] | None = None
+    emulated: bool | None = None
+    problems: Sequence[str] = ()
+    """Of the capture that was read."""
+    reached_db: Mapping[float, NDArray[Any]] | None = None
+    """For each SNR of the sweep, those of a trace's frames."""
+
+    @classmethod
+    def of(cls, capture: Capture) -> "Source":
+        return cls(capture.about.radio, capture.about.emulated, capture.problems())
 
 
 def sweep(
@@ -64,25 +82,17 @@ def sweep(
     return {name: np.concatenate([out.pop(name) for out in batches]) for name in list(batches[0])}
 
 
-def finish(
-    plan: Plan,
-    record: Record,
-    folder: Path,
-    outcomes: Arrays,
-    radio: dict[str, str] | None = None,
-    emulated: bool | None = None,
-    problems: Sequence[str] = (),
-) -> Run:
-    """Write the results and the report. `problems` are those of a capture that was read."""
-    log = outcomes["frames"]
-    scores = score(plan, record, outcomes, emulated or bool(log["emulated"].any()) or emulated)
+def finish(plan: Plan, record: Record, folder: Path, outcomes: Arrays, source: Source) -> Run:
+    """Write the results and the report."""
+    log, (radio, emulated, problems, reached_db) = outcomes["frames"], source
+    scores = score(plan, record, outcomes, bool(log["emulated"].any()) or emulated)
     if missing := np.count_nonzero(outcomes["fates"] == Fate.NOT_RECORDED):
         share = missing / outcomes["fates"].size
         problems = *problems, f"it lacks {share:.1%} of the sweep, which is not scored"
     notes = [f"the capture is not whole: {'; '.join(problems)}"] if problems else []
     if not scores.rows:
         raise InputError(notes[0])
-    notes += frames.notes(log, scores.rows)
+    notes += frames.notes(log, reached_db or frames.reached_db(log))
 
     results.write_rows(folder / results.RESULTS, scores.rows)
     if scores.pairs:

@@ -65,9 +65,12 @@ def _read_file(path: Path, split: Split) -> Dataset:
         return read_npz(path, split)
     if suffix != ".parquet":
         raise InputError(f"{path} is not .npz or .parquet; for IDX files, give their folder")
-    other = "test" if split == "train" else "train"
-    if _is_of(path, other) and not _is_of(path, split):
-        raise InputError(f"{path} is named as a {other} split, but the {split} split is needed")
+    if split == "test" and _is_of(path, "train"):
+        raise InputError(f"{path} is named as a train split, but the test split is needed")
+    if split == "train" and not _is_of(path, "train"):  # or one file could serve as both
+        raise InputError(
+            f'{path} is taken for a test split; to train on it, put "train" in its name'
+        )
     return read_parquet([path])
 
 

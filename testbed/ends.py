@@ -5,8 +5,13 @@ from contextlib import closing
 from itertools import product
 from pathlib import Path
 
+import numpy as np
+
 from semlink.captures.capture import Capture
+from semlink.captures.extension import NAME
+from semlink.captures.iq import META
 from semlink.captures.playback import Playback
+from semlink.captures.recorder import Recorder
 from semlink.phy.errors import InputError
 from semlink.phy.modem.layout import Header
 from semlink.phy.radio.ends import Listener, Sender
@@ -16,7 +21,7 @@ from semlink.phy.radio.settings import PlutoSettings
 from semlink.semantic.progress import Progress, silent
 from semlink.testbed import folder as run_folder
 from semlink.testbed import frames
-from semlink.testbed.completion import finish, sweep
+from semlink.testbed.completion import Source, finish, sweep
 from semlink.testbed.experiment import Experiment, load_experiment
 from semlink.testbed.plan import Plan, make_plan
 from semlink.testbed.recording import open_recorder, tag
@@ -54,27 +59,38 @@ def receive(
     if not wait_s > 0:
         raise InputError(f"--wait must be above 0 seconds, not {wait_s:g}")
     plan, settings = _plan(experiment)
-    record, sweeper, planned = plan.record("rx"), Sweeper(plan), _headers(plan)
-    folder, live = run_folder.choose(record, out, overwrite), frames.Live()
-    with closing(Pluto(settings, "rx")) as radio:
-        run_folder.begin(folder, record, overwrite, plan.inputs)
-        recorder = open_recorder(plan, folder, radio)
-        with recorder:
-            if not recorder.notes:
-                progress("listening; start `semlink tx` now", 1, 1)
-                for frame in Listener(radio, settings, planned, wait_s):
-                    recorder.add(frame)
-                    live.add(frame)
-                    progress("frames", frame.header.number + 1, len(planned), str(live))
-            radio.close()
-            with Capture.open(recorder.path) as capture:
-                sweeper.on_too_large = recorder.add_too_large
-                link = RadioLink(settings, Playback(capture), plan.experiment.seed)
-                outcomes = sweep(sweeper, link, folder, progress)
-    finished = finish(plan, record, folder, outcomes, capture.about.radio, capture.about.emulated)
-    if not settings.record:
-        run_folder.discard_captures(folder)
+    record, sweeper = plan.record("rx"), Sweeper(plan)
+    with run_folder.claim(record, out, overwrite) as folder:
+        if overwrite or not _has_frames(folder):
+            with closing(Pluto(settings, "rx")) as radio:
+                run_folder.begin(folder, record, True, plan.inputs)
+                with open_recorder(plan, folder, radio) as recorder:
+                    planned, live = _headers(plan), frames.Live()
+                    progress("listening; start `semlink tx` now", 1, 1)
+                    for frame in Listener(radio, settings, planned, wait_s):
+                        recorder.add(frame)
+                        live.add(frame)
+                        progress("frames", frame.header.number + 1, len(planned), str(live))
+        with Capture.open(folder) as capture:
+            link = RadioLink(settings, Playback(capture), plan.experiment.seed)
+            outcomes = sweep(sweeper, link, folder, progress)
+        if settings.record:
+            recorder = Recorder(capture.path.parent, capture.about)
+            for variant, rate in np.argwhere(~outcomes["fits"].all(0)).tolist():
+                images = np.flatnonzero(~outcomes["fits"][:, variant, rate]).tolist()
+                recorder.add_too_large(variant, plan.rates[rate], images)
+            recorder.close(capture.about.finished)
+        finished = finish(plan, record, folder, outcomes, Source.of(capture))
+        if not settings.record:
+            run_folder.discard_captures(folder)
     return finished
+
+
+def _has_frames(folder: Path) -> bool:
+    if not (folder / run_folder.CAPTURES / f"{NAME}{META}").exists():
+        return False
+    with Capture.open(folder) as capture:
+        return bool(capture.notes)
 
 
 def _plan(experiment: Experiment | str | Path) -> tuple[Plan, PlutoSettings]:

@@ -2,12 +2,14 @@
 
 import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from semlink.captures.extension import FILES, MODELS
 from semlink.phy.errors import InputError
-from semlink.testbed.report.names import free_folder, report_files
+from semlink.phy.files import locked
+from semlink.testbed.report.names import numbered, report_files
 from semlink.testbed.results import (
     PAIRS,
     RECORD,
@@ -26,17 +28,24 @@ CAPTURES = "captures"
 _UNFINISHED = "unfinished-batches"
 
 
-def choose(record: Record, out: str | Path | None, overwrite: bool) -> Path:
-    """`out`, if it may be used; or the first of runs/NAME, runs/NAME-2 ... that may."""
-    if out is not None:
-        out = Path(out)
-        if out.exists() and not out.is_dir():
-            raise InputError(f"{out} is a file; --out needs a folder")
-        if not overwrite and (reason := _obstacle(out, record)):
-            raise InputError(f"{out} {reason}; choose another --out, or add --overwrite")
-        return out
-    name = record.experiment["name"]
-    return free_folder(Path("runs"), name, lambda path: not overwrite and _obstacle(path, record))
+@contextmanager
+def claim(record: Record, out: str | Path | None, overwrite: bool) -> Iterator[Path]:
+    """Hold `out`, if it may be used; or the first of runs/NAME, runs/NAME-2 ... that may."""
+    if out is not None and Path(out).exists() and not Path(out).is_dir():
+        raise InputError(f"{out} is a file; --out needs a folder")
+    folders = numbered(Path("runs"), record.experiment["name"]) if out is None else [Path(out)]
+    for folder in folders:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked(folder))
+                if not overwrite and (reason := _obstacle(folder, record)):
+                    raise InputError(f"{folder} {reason}; choose another --out, or add --overwrite")
+            except InputError:
+                if out is None:
+                    continue
+                raise
+            yield folder
+            return
 
 
 def begin(folder: Path, record: Record, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
@@ -109,4 +118,6 @@ def _obstacle(folder: Path, record: Record) -> str | None:
 
 
 def _deciding(record: Record) -> dict[str, Any]:
-    return record.model_dump(exclude={"experiment": {"batch_size"}})
+    """A run may resume with other batches, and with what it takes to reach its radios again."""
+    reach = {"uri", "tx_uri", "rx_uri", "timeout_s", "tx_gain_db", "max_tx_gain_db"}
+    return record.model_dump(exclude={"experiment": {"batch_size": True, "link": reach}})

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from semlink.phy.radio.frame import NOT_RECORDED, Frame
-from semlink.testbed.results import Row, write_table
+from semlink.testbed.results import write_table
 
 Log = NDArray[np.void]
 
@@ -23,7 +24,7 @@ COLUMNS = np.dtype(
         *((name, "<f8") for name in ("clipped", "tx_gain_db", "rx_gain_db")),
     ]
 )
-_REACH_DB = 1.0
+_MUCH_ADDED, _STEADY_DB = 0.2, 1.5
 
 
 def log(frames: list[Frame]) -> Log:
@@ -72,18 +73,32 @@ def measures(lines: Log | None) -> dict[str, Any]:
     }
 
 
-def notes(lines: Log, rows: list[Row]) -> list[str]:
+def reached_db(lines: Log) -> dict[float, NDArray[Any]]:
+    """For each SNR that was asked for, those of its heard frames, with any added noise."""
+    heard = lines[lines["fault"] == ""]
+    reached = heard["radio_snr_db"] + 10 * np.log10(1 - heard["added_noise"])
+    return {snr_db: reached[heard["snr_db"] == snr_db] for snr_db in np.unique(heard["snr_db"])}
+
+
+def notes(lines: Log, reached: Mapping[float, NDArray[Any]]) -> list[str]:
     """What a reader of the results must be told."""
     found, heard = [], lines[lines["fault"] == ""]
     if len(heard) < len(lines):
         found.append(f"{_losses(Counter(lines['fault'].tolist()))}; their images count as wrong")
     if clipped := np.count_nonzero(heard["clipped"]):
         found.append(f"{clipped} frames clipped the receiver's converter")
-    reached_db = heard["radio_snr_db"] + 10 * np.log10(1 - heard["added_noise"])
-    for snr_db in sorted({row.snr_db for row in rows}):
-        own = reached_db[heard["snr_db"] == snr_db]
-        if len(own) and abs(own.mean() - snr_db) > _REACH_DB:
-            found.append(f"the link gave {own.mean():.1f} dB where {snr_db:g} dB was asked for")
+    if len(noisy := np.unique(heard["snr_db"][heard["added_noise"] > _MUCH_ADDED])):
+        found.append(
+            f"at {', '.join(f'{snr_db:g}' for snr_db in noisy)} dB, noise was added after the "
+            "modem, which found frames and estimated the channel at a higher SNR"
+        )
+    for snr_db, own in reached.items():
+        if len(own) and abs((mean_db := 10 * np.log10(np.mean(10 ** (own / 10)))) - snr_db) > 1:
+            found.append(f"the link gave {mean_db:.1f} dB where {snr_db:g} dB was asked for")
+        if len(own) and own.std() > _STEADY_DB:
+            found.append(
+                f"at {snr_db:g} dB, frames ranged from {own.min():.0f} to {own.max():.0f} dB"
+            )
     return found
 
 

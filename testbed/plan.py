@@ -170,7 +170,9 @@ def _scheme_record(entry: Entry) -> SchemeRecord:
         return SchemeRecord(
             model=entry.model.name,
             sha256=hashes,
+            teacher=teacher.name if (teacher := parts["classifier"].teacher) else "none",
             decoder=entry.settings.decoder,
+            iterations=entry.settings.iterations,
             header="sent" if entry.settings.send_header else "shared",
             pairs=tuple(map(str, entry.variants)),
         )

@@ -12,7 +12,7 @@ from semlink.captures.extension import MODELS, About
 from semlink.captures.recorder import Recorder
 from semlink.phy.fading import first_draws
 from semlink.phy.radio.device import Radio
-from semlink.phy.settings import Count, FadingSettings, Settings
+from semlink.phy.settings import Count, Settings
 from semlink.semantic.card import CARD
 from semlink.semantic.settings import BpgSettings
 from semlink.testbed.folder import CAPTURES
@@ -24,6 +24,8 @@ class RecordedRun(Settings):
     """`semlink:run`. An image's id is its place in the data's test split, and in `labels`."""
 
     record: Record
+    order: list[str]
+    """Of the record's schemes, since SigMF sorts keys."""
     labels: Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(min_length=1)]
     batch_size: Count
     """With k, it decides which images share a frame."""
@@ -44,6 +46,7 @@ def open_recorder(plan: Plan, folder: Path, radio: Radio) -> Recorder:
         (copy / CARD).write_bytes(model.card.model_copy(update=moved).model_dump_json().encode())
     run = RecordedRun(
         record=record,
+        order=list(record.schemes),
         labels=plan.data.labels.tolist(),
         batch_size=plan.batch_size,
         draws=first_draws(experiment.link, experiment.seed),
@@ -62,7 +65,6 @@ def tag(plan: Plan) -> int:
     """16 bits that stand for all that decides what is sent, and so must agree at the two ends."""
     experiment, record = plan.experiment, plan.record()
     link = experiment.link
-    fading = link.model_dump(include=set(FadingSettings.model_fields) - {"kind", "csi"})
     schemes: list[Any] = [
         [entry.settings.send_header, list(map(str, entry.variants))]
         if isinstance(entry.settings, BpgSettings)
@@ -71,5 +73,5 @@ def tag(plan: Plan) -> int:
     ]
     draws = [value > 1e-3 for value in first_draws(link, experiment.seed)]
     sweep = plan.rates, experiment.sweep.snr_db, plan.batch_size
-    shared = record.data_sha256, sweep, fading, link.csi == "pilot", draws, schemes
+    shared = record.data_sha256, sweep, link.fading(), draws, schemes
     return zlib.crc32(json.dumps(shared).encode()) & 0xFFFF

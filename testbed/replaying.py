@@ -4,23 +4,24 @@ import copy
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from semlink.captures.capture import Capture
 from semlink.captures.extension import MODELS
-from semlink.captures.iq import inside
 from semlink.captures.playback import Playback
 from semlink.phy.errors import InputError
 from semlink.phy.fading import first_draws
+from semlink.phy.files import write_bytes
 from semlink.phy.radio.link import RadioLink
 from semlink.phy.radio.settings import RadioSettings
 from semlink.semantic.card import CARD, Model, bundled_models, open_model
 from semlink.semantic.progress import Progress, silent
 from semlink.testbed import folder as run_folder
 from semlink.testbed.catalogue import EXAMPLE_CAPTURE
-from semlink.testbed.completion import finish, sweep
+from semlink.testbed.completion import Source, finish, sweep
 from semlink.testbed.experiment import Experiment
 from semlink.testbed.plan import Plan, plan_with
 from semlink.testbed.readers import Dataset
@@ -53,9 +54,9 @@ def replay(
                 f"--set {key}: a replay can change only name, sweep.snr_db, link.csi, "
                 "link.max_offset_ppm, and a scheme's model, name, decoder and iterations"
             )
-    with Capture.open(capture or EXAMPLE_CAPTURE) as opened:
+    with Capture.open(capture or EXAMPLE_CAPTURE) as opened, TemporaryDirectory() as scratch:
         recorded = parse(RecordedRun, opened.about.run, f"{opened.path}, semlink:run")
-        plan, record = _plan(opened, recorded, overrides, keys)
+        plan, record = _plan(opened, recorded, overrides, keys, Path(scratch))
         settings = plan.experiment.link
         assert isinstance(settings, RadioSettings)
         link = RadioLink(settings, Playback(opened, settings), plan.experiment.seed)
@@ -66,23 +67,28 @@ def replay(
                 f"{opened.path} was made with other random draws of fading and noise; install "
                 f"torch {made.get('torch')} and sionna-no-rt {made.get('sionna-no-rt')}"
             )
-        folder, sweeper = run_folder.choose(record, out, overwrite), Sweeper(plan)
-        run_folder.begin(folder, record, overwrite, [opened.path, *plan.inputs])
-        run_folder.discard_batches(folder)  # so that all damage is met, and named
-        outcomes = sweep(sweeper, link, folder, progress)
-    fits = outcomes["fits"]
-    for variant, k, images in opened.too_large:
-        if variant < fits.shape[1] and k in plan.rates:
-            fits[[n for n in images if n < len(fits)], variant, plan.rates.index(k)] = False
-    about = opened.about
-    return finish(plan, record, folder, outcomes, about.radio, about.emulated, opened.problems())
+        sweeper = Sweeper(plan)
+        with run_folder.claim(record, out, overwrite) as folder:
+            run_folder.begin(folder, record, overwrite, [opened.path, *plan.inputs])
+            run_folder.discard_batches(folder)  # so that all damage is met, and named
+            outcomes = sweep(sweeper, link, folder, progress)
+            fits = outcomes["fits"]
+            for variant, k, images in opened.too_large:
+                if variant < fits.shape[1] and k in plan.rates:
+                    fits[[n for n in images if n < len(fits)], variant, plan.rates.index(k)] = False
+            return finish(plan, record, folder, outcomes, Source.of(opened))
 
 
 def _plan(
-    capture: Capture, recorded: RecordedRun, overrides: Sequence[str], keys: list[str]
+    capture: Capture,
+    recorded: RecordedRun,
+    overrides: Sequence[str],
+    keys: list[str],
+    scratch: Path,
 ) -> tuple[Plan, Record]:
     original = recorded.record
-    tables, sources = copy.deepcopy(original.experiment), list(original.schemes.values())
+    tables = copy.deepcopy(original.experiment)
+    sources = [original.schemes[label] for label in recorded.order if label in original.schemes]
     tables["name"] = f"{tables.get('name')!s:.93}-replay"
     before = parse(Experiment, tables, str(capture.path))
     if not isinstance(before.link, RadioSettings) or len(before.scheme) != len(sources):
@@ -97,7 +103,7 @@ def _plan(
     models = [
         open_model(scheme.model)
         if f"scheme.{number}.model" in keys
-        else _recorded_model(capture, number, source)
+        else _recorded_model(capture, number, source, scratch)
         for number, (scheme, source) in enumerate(zip(experiment.scheme, sources, strict=True))
     ]
     no_images = np.zeros((0, *original.image_shape), np.uint8)
@@ -116,22 +122,22 @@ def _plan(
     return plan, record.model_copy(update=changes)
 
 
-def _recorded_model(capture: Capture, number: int, source: SchemeRecord) -> Model:
-    """The copy beside the capture, or a bundled model with the same weights. The path in the
-    recorded experiment is never followed."""
-    root, part = capture.path.parent, "coder" if "coder" in source.sha256 else "classifier"
-    copies = [
-        inside(root, str(card.relative_to(root))).parent
-        for card in root.glob(f"{MODELS}/{number}/*/{CARD}")
-    ]
-    names: list[str | Path] = [*copies, *bundled_models()]
-    for name in names:
-        model = open_model(name)
+def _recorded_model(capture: Capture, number: int, source: SchemeRecord, scratch: Path) -> Model:
+    """The copy that came with the capture, or a bundled model with the same weights. The path in
+    the recorded experiment is never followed."""
+    folder, part = capture.recording.folder, "coder" if "coder" in source.sha256 else "classifier"
+    weights, names = f"{part}.safetensors", list[str | Path]()
+    for card in map(PurePosixPath, folder.glob(f"{MODELS}/{number}/[!.]*/{CARD}")[:1]):
+        names.append(place := scratch / str(number) / card.parent.name)
+        for name in (CARD, weights):
+            with folder.open(str(card.with_name(name))) as file:
+                write_bytes(place / name, file.read())
+    for model in map(open_model, [*names, *bundled_models()]):
         if (found := getattr(model.card, part)) and found.sha256 == source.sha256.get(part):
-            if name in copies:
-                inside(model.folder, str(found.file))
+            if found.file != weights:
+                raise InputError(f"{found.file!r:.80} lies outside the capture, and is not opened")
             return model
     raise InputError(
-        f"model {source.model!r:.60} is not beside {capture.path}, and is not bundled; name its "
+        f"model {source.model!r:.60} is not with {capture.path}, and is not bundled; name its "
         f"folder with --set scheme.{number}.model=FOLDER"
     )

@@ -44,6 +44,7 @@ class SchemeRecord(Settings):
     coder: Literal["labelled", "label-free"] | None = None
     teacher: str | None = None
     decoder: str | None = None
+    iterations: int | None = None
     header: Literal["shared", "sent"] | None = None
     pairs: tuple[str, ...] = ()
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
 
 from semlink.testbed import frames
 from semlink.testbed.metrics import f1_macro, psnr_db, wilson_interval
@@ -12,6 +13,7 @@ from semlink.testbed.plan import Entry, Plan
 from semlink.testbed.results import Arrays, Fate, Record, Row
 
 _DIGITS = 6
+_UNSCORED = -2
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class Scores:
 def score(plan: Plan, record: Record, outcomes: Arrays, emulated: bool | None) -> Scores:
     """`outcomes` are `Sweeper`'s arrays, joined, and `emulated` is None where no radio took part.
 
-    Images that a capture lacks are not scored, and a point with none left has no row.
+    An image that a capture lacks for any of a scheme's variants is scored for none of them, and a
+    point with no image left has no row.
     """
     logs = frames.by_point(outcomes["frames"])
     radio = emulated if emulated is None else "emulated" if emulated else "real"
@@ -38,15 +41,19 @@ def score(plan: Plan, record: Record, outcomes: Arrays, emulated: bool | None) -
     best = np.empty((len(plan.entries), len(plan.rates), len(snrs)), int)
     for number, entry in enumerate(plan.entries):
         for rate, level in product(range(len(plan.rates)), range(len(snrs))):
+            own = dict(enumerate(entry.variants, first))
+            fates = outcomes["fates"][:, list(own), rate, level]
+            if not (kept := (fates != Fate.NOT_RECORDED).all(1)).all():
+                outcomes["labels"][~kept, first : first + len(own), rate, level] = _UNSCORED
             tried = {}
-            for variant, pair in enumerate(entry.variants, first):
-                if row := _row(plan, record, entry, outcomes, (variant, rate, level), pair):
-                    measures = frames.measures(logs.get((variant, row.k, row.snr_db)))
-                    tried[variant] = row.model_copy(update={"radio": radio, **measures})
+            for variant, pair in own.items() if kept.any() else ():
+                row = _row(plan, record, entry, outcomes, kept, (variant, rate, level), pair)
+                measures = frames.measures(logs.get((variant, row.k, row.snr_db)))
+                tried[variant] = row.model_copy(update={"radio": radio, **measures})
             merits = {n: (r.accuracy, -r.lost_too_large, r.delivered) for n, r in tried.items()}
             best[number, rate, level] = winner = max(merits, key=merits.__getitem__, default=first)
             rows += [tried[winner]] if tried else []
-            pairs += tried.values() if len(entry.variants) > 1 else []
+            pairs += tried.values() if len(own) > 1 else []
         first += len(entry.variants)
 
     rates, levels = np.indices(best.shape[1:])
@@ -79,20 +86,17 @@ def _row(
     record: Record,
     entry: Entry,
     outcomes: Arrays,
+    kept: NDArray[np.bool_],
     point: tuple[int, int, int],
     pair: object,
-) -> Row | None:
-    fates = outcomes["fates"][:, *point]
-    if not (kept := fates != Fate.NOT_RECORDED).any():
-        return None
-
+) -> Row:
     def total(name: str) -> float:
-        return float(np.nansum(outcomes[name][:, *point], dtype=np.float64))
+        return float(np.nansum(outcomes[name][kept, *point], dtype=np.float64))
 
     link, source, truth = plan.experiment.link, record.schemes[entry.label], plan.data.labels[kept]
     k, labels = plan.rates[point[1]], outcomes["labels"][kept, *point]
     arrived, fits = labels >= 0, outcomes["fits"][kept, *point[:2]]
-    carried = fates[kept] == Fate.CARRIED
+    carried = outcomes["fates"][kept, *point] == Fate.CARRIED
     ratio = total("signal_power") / total("noise_power") if carried.any() else None
     images, delivered, correct = len(truth), int(arrived.sum()), int((labels == truth).sum())
     low, high = wilson_interval(correct, images)

@@ -20,7 +20,6 @@ from semlink.testbed.results import Arrays, Fate
 _SHOWN_IMAGES = 8
 _PLOTTED_IMAGES = 64
 _PLOTTED_SYMBOLS = 32
-_UNRECORDED_LABEL = -2
 
 
 class Sweeper:
@@ -140,8 +139,6 @@ class Sweeper:
             for header in (frame.header for frame in link.frames if frame.fault == NOT_RECORDED):
                 rows = range(len(batch))[header.first_image - batch.start :][: header.images]
                 fates[rows] = Fate.NOT_RECORDED
-                out["labels"][rows, *point] = _UNRECORDED_LABEL
-                out["airtime_s"][rows, *point] = np.nan
             out["frames"] = np.concatenate([out["frames"], frames.log(link.frames)])
         out["fates"][:, *point] = fates
 

@@ -18,6 +18,7 @@ _MAX_CYCLES_PER_ROW = 0.04
 _LAST_ROWS = 8
 # Noise alone makes a row or a subcarrier this much louder than the rest once in 10⁵.
 _LOUD_ROW, _LOUD_CARRIER = 2.5, 3.0
+_BROKEN_ROW = 4.0  # and the last row this much, about once in 10¹²
 
 
 def _smoother() -> tuple[Samples, int]:
@@ -94,6 +95,8 @@ def estimate(grid: Samples, full_rows: int) -> Estimate:
     signal = max(float(_power(response).mean()) - level * _MODES / known, 1e-30)
 
     spread = math.sqrt(residues[0].mean() / (2 * max(expected, 1e-30)))
+    agrees = agreement[-_LAST_ROWS:].sum() > min(0.5, 1 - 6 * spread) * expected
+    ends_badly = row_factor[-1] > _BROKEN_ROW and rows[-1] > 0.01 * signal
     return Estimate(
         phase=phase,
         response=response,
@@ -101,7 +104,7 @@ def estimate(grid: Samples, full_rows: int) -> Estimate:
         carrier_noise=carrier_factor,
         signal=signal,
         error=_MODES / known + phases / (len(grid) * layout.PILOTS_PER_ROW),
-        continuous=bool(agreement[-_LAST_ROWS:].sum() > min(0.5, 1 - 6 * spread) * expected),
+        continuous=bool(agrees and not ends_badly),
     )
 
 

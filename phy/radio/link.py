@@ -106,7 +106,7 @@ class RadioLink(FadingLink):
             noise_variance=variance,
             delivered=delivered,
             airtime_s=samples / self.settings.sample_rate_hz,
-            signal_power=self._signal_power(gains, first_image).masked_fill(~delivered, torch.nan),
-            noise_power=noise_power,
+            signal_power=self._signal_power(gains, first_image) / noise_power,
+            noise_power=torch.where(delivered, 1.0, torch.nan),
         )
         return self._unfaded(carried, first_image)

@@ -1,6 +1,6 @@
 """One or two ADALM-Plutos as a `Radio`."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Literal
 
 from semlink.phy.errors import InputError, RadioError
@@ -18,6 +18,10 @@ class Pluto:
     transmitter's oscillator stays off until then. A failure to open raises `InputError`."""
 
     def __init__(self, settings: PlutoSettings, ends: Literal["tx", "rx", "both"] = "both") -> None:
+        if ends != "rx" and not shutdown.is_protected():
+            raise InputError(
+                "open a transmitter on the main thread, so that SIGTERM can silence it"
+            )
         self.settings = settings
         self.rx_gains_db = rx_gain_range(settings.frequency_hz)
         self._uris: dict[str, str] = {}
@@ -93,14 +97,15 @@ class Pluto:
     def close(self) -> None:
         if self._closed:
             return
-        with shutdown.undisturbed():
+        with ExitStack() as stack:
+            stack.callback(shutdown.unregister, self.close)
+            stack.enter_context(shutdown.undisturbed())
             left = [uri for uri in self._calibrations if not self._make_safe(uri)]
             while self._sdrs:
                 self._sdrs.popitem()[1].close()
             self._closed = True
-        shutdown.unregister(self.close)
-        if left:
-            raise RadioError(f"{left[0]} cannot be reached and may be transmitting; unplug it")
+            if left:  # in here, so that a Ctrl-C that was held back cannot hide it
+                raise RadioError(f"{left[0]} cannot be reached and may be transmitting; unplug it")
 
     def sdr(self, end: str) -> Sdr:
         """The connection to the radio at this end, "tx" or "rx"."""

@@ -8,24 +8,24 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-_ENDINGS = [
-    getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name)
-]
+_NAMES = "SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP"
+_ENDINGS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 _open: list[Callable[[], None]] = []
 
 
 def register(close: Callable[[], None]) -> None:
-    """Call `close` at exit. Until then, signals that would kill the process raise SystemExit."""
+    """Call `close` at exit. Until then, signals that would kill the process raise SystemExit,
+    and Ctrl-Z, which would freeze it in mid-transmission, does nothing."""
     _open.append(close)
     atexit.register(close)
-    _replace(signal.SIG_DFL, _exit)
+    _replace(signal.SIG_DFL, _handle)
 
 
 def unregister(close: Callable[[], None]) -> None:
     _open.remove(close)
     atexit.unregister(close)
     if not _open:
-        _replace(_exit, signal.SIG_DFL)
+        _replace(_handle, signal.SIG_DFL)
 
 
 @contextmanager
@@ -43,8 +43,14 @@ def undisturbed() -> Iterator[None]:
         signal.raise_signal(number)
 
 
-def _exit(number: int, frame: FrameType | None) -> None:
-    raise SystemExit(128 + number)
+def is_protected() -> bool:
+    """Whether a signal would unwind the program. Only the main thread can arrange that."""
+    return _on_main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
+
+
+def _handle(number: int, frame: FrameType | None) -> None:
+    if signal.Signals(number).name != "SIGTSTP":
+        raise SystemExit(128 + number)
 
 
 def _replace(old: Any, new: Any) -> None:

@@ -9,21 +9,21 @@ from torch import Tensor, nn
 
 from semlink.phy.errors import InputError
 from semlink.phy.fading import FadingLink
+from semlink.phy.settings import MAX_K
 from semlink.semantic.card import SENDER_WEIGHTS
 from semlink.semantic.hub import HubBackbone
 from semlink.semantic.scgir.coder import Coder
 from semlink.semantic.training.examples import Examples
 from semlink.semantic.training.features import outputs
 from semlink.semantic.training.loop import Figures, Job
-from semlink.semantic.training.recipe import CoderRecipe
+from semlink.semantic.training.recipe import CoderRecipe, validation_snr_db
 
 _RATES_PER_BATCH = 8
-_VALIDATION_SNR_DB = 5.0
 
 
 def rate_range(recipe: CoderRecipe, examples: Examples) -> tuple[int, int]:
     """The lowest and highest k to train at."""
-    lowest, highest = recipe.k or (1, max(2, round(0.6 * examples.images[0].numel())))
+    lowest, highest = recipe.k or (1, min(max(2, round(0.6 * examples.images[0].numel())), MAX_K))
     if any(highest <= (link.pilots or 1) for link in recipe.links if link.csi == "pilot"):
         raise InputError(f"coder.k ends at {highest}, which leaves no symbol beside the pilots")
     return lowest, highest
@@ -92,7 +92,7 @@ def train_coder(
 
     def validate() -> Figures:
         sent = latents[0, validation].to(job.device)
-        snr_db = torch.full((len(sent),), _VALIDATION_SNR_DB).clamp(*recipe.snr_db)
+        snr_db = torch.full((len(sent),), validation_snr_db(*recipe.snr_db))
         figures = {}
         for wanted in (8, math.floor(0.1 * examples.images[0].numel())):
             k = usable(links[0], min(max(wanted, lowest), highest))
@@ -119,7 +119,8 @@ def _latents(encoder: nn.Module, examples: Examples, recipe: CoderRecipe, job: J
     encoder.to(job.device)
     if isinstance(encoder, HubBackbone):
         encoder.model.to(job.dtype)
-        copies = [encoder.cached(images, job.counter("latents"))]
+        with job.untimed():
+            copies = [encoder.cached(images, job.counter("latents"))]
     else:
         copies = [outputs(encoder, images, job, on_progress=job.counter("latents"))]
     for copy in range(1, recipe.copies + 1):

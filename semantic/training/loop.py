@@ -65,12 +65,19 @@ class Job:
             torch.default_generator.manual_seed(derive_seed(self.seed, self.name, "weights"))
             yield
 
+    @contextmanager
+    def untimed(self) -> Iterator[None]:
+        """For work that a cache may already hold, so that the time does not depend on that."""
+        began = time.monotonic()
+        yield
+        self._started += time.monotonic() - began
+
     def check_checkpoint(self) -> None:
         """Refuse a checkpoint that is damaged or belongs to another training."""
         if self.checkpoint.exists() and read_tensors(self.checkpoint)[1]["id"] != self.identity:
             raise InputError(
                 f"{self.checkpoint} was made with other settings or data; restore them to resume, "
-                "or start again with --overwrite"
+                f"or start that part again with --overwrite --only {self.name}"
             )
 
     def fit(

@@ -159,6 +159,11 @@ class CoderRecipe(Schedule):
         return self
 
 
+def validation_snr_db(lowest: float, highest: float) -> float:
+    """5 dB, or the nearest that a coder trains at."""
+    return min(max(5.0, lowest), highest)
+
+
 class ClassifierRecipe(Schedule):
     """`[classifier]`: the judge of decoded pictures, trained on clean and BPG pictures."""
 

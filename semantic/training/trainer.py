@@ -13,7 +13,7 @@ from torch import nn
 
 from semlink.phy.errors import InputError
 from semlink.phy.fading import FadingLink
-from semlink.phy.files import write_bytes
+from semlink.phy.files import locked, write_bytes
 from semlink.phy.seeds import derive_seed
 from semlink.phy.simulated import SimulatedLink
 from semlink.semantic.architecture import Hub
@@ -65,19 +65,27 @@ class Trainer:
         if not names:
             raise InputError(f"the training file has no [{only or 'encoder'}] table to train")
         self._check_inputs(names)
-        if overwrite:
-            for name in names:
-                self._job(name).checkpoint.unlink(missing_ok=True)
-        else:
-            names = [name for name in names if not self._is_finished(name)]
+        with locked(self.folder):
+            self._train(names, overwrite)
+        return open_model(self.folder)
+
+    def _train(self, names: list[PartName], overwrite: bool) -> None:
+        for name in () if overwrite else names:
+            self._is_finished(name)  # so that any refusal comes before any work
         makers = {"encoder": self._encoder, "coder": self._coder, "classifier": self._classifier}
         for name in names:
             job = self._job(name)
+            if overwrite:
+                try:
+                    job.check_checkpoint()
+                except InputError:
+                    job.checkpoint.unlink()
+            elif self._is_finished(name):
+                continue
             part = makers[name](job)
             card = self._card().model_copy(update={name: part})
             write_bytes(self.folder / CARD, card.model_dump_json(indent=1).encode() + b"\n")
             job.checkpoint.unlink(missing_ok=True)
-        return open_model(self.folder)
 
     def _check_inputs(self, names: list[PartName]) -> None:
         recipe, card = self.recipe, self._card()
@@ -97,7 +105,6 @@ class Trainer:
             raise InputError(f"{self.folder} has no encoder yet; train an [encoder] first")
         if fine_tuning and isinstance(encoder, Hub):
             raise InputError("classifier.from_encoder needs a compact or resnet34 encoder")
-        self.folder.mkdir(parents=True, exist_ok=True)
 
     def _card(self) -> Card:
         channels, height, width = self.examples.images.shape[1:]
@@ -135,8 +142,9 @@ class Trainer:
                 f"{self.folder} has a finished {name} made with other settings or data; "
                 f"choose another folder, or replace it with --overwrite --only {name}"
             )
-        if isinstance(part, CoderPart) and card.encoder:
-            return part.encoder_sha256 == card.encoder.sha256
+        built_on = getattr(part, "encoder_sha256", None)
+        if built_on and card.encoder and built_on != card.encoder.sha256:
+            return False
         open_model(self.folder).require(name)
         return True
 
@@ -214,7 +222,8 @@ class Trainer:
         train, targets = examples.split()[0], None
         if recipe.teacher:
             teacher = HubBackbone(recipe.teacher, job.dtype).to(job.device)
-            targets = teacher.cached(examples.images, job.counter("teacher"))[train]
+            with job.untimed():
+                targets = teacher.cached(examples.images, job.counter("teacher"))[train]
         network, correlation = train_encoder(
             examples.images[train],
             recipe,
@@ -259,13 +268,15 @@ class Trainer:
         recipe, encoder = self.recipe.classifier, self._card().encoder
         assert recipe is not None
         architecture, start = recipe.backbone, None
+        origin: dict[str, Any] = {}
         if recipe.from_encoder:
             assert encoder is not None
             assert not isinstance(encoder.architecture, Hub)
             architecture, start = encoder.architecture, load_encoder(open_model(self.folder))
+            origin = {"encoder_sha256": encoder.sha256, "teacher": encoder.teacher}
         network = train_classifier(architecture, start, self.examples, recipe, job)
         record = self._record("classifier", job, network)
-        return ClassifierPart(**record, labels_used=True, architecture=architecture)
+        return ClassifierPart(**record, **origin, labels_used=True, architecture=architecture)
 
 
 def _narrowed(tensor: torch.Tensor) -> torch.Tensor:

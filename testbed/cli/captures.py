@@ -53,13 +53,14 @@ def inspect(
 ) -> None:
     """Summarise any IQ recording, and draw its spectrogram, spectrum, bursts and constellation."""
     from semlink.captures.surveying import survey
-    from semlink.testbed.report.names import clear_report, free_folder
+    from semlink.testbed.report.names import clear_report, numbered
 
     found = survey(file, datatype, rate, preamble, channel)
     if out or not as_json:
         from semlink.testbed.report.inspection import facts, write_inspection
 
-        folder = out or free_folder(Path("runs"), f"inspect-{file.stem}")
+        folders = numbered(Path("runs"), f"inspect-{file.stem}")
+        folder = out or next(path for path in folders if not path.exists())
         clear_report(folder, overwrite)
         page = write_inspection(found, folder)
     if as_json:

@@ -1,6 +1,7 @@
 """Accuracy and delivery against SNR and against k."""
 
 import math
+import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from semlink.testbed.report.style import WIDTH_IN, look
-from semlink.testbed.report.wording import folder_names
+from semlink.testbed.report.wording import channel_words, folder_names, legend
 from semlink.testbed.results import Row, Run
 
 MAX_PANELS = 12
@@ -28,7 +29,7 @@ def curves(
     names = folder_names([run.folder for run in runs])
     for number, (run, name) in enumerate(zip(runs, names, strict=True)):
         for row in run.rows:
-            label = row.scheme if len(runs) == 1 else f"{row.scheme} ({name})"
+            label = legend(row) if len(runs) == 1 else f"{legend(row)} ({name})"
             series[label].append(row)
             looks[label] = look(schemes.index(row.scheme), group=number)
     rows = [row for run in runs for row in run.rows]
@@ -37,7 +38,7 @@ def curves(
     columns = math.ceil(len(values) / lines)
     width = WIDTH_IN if columns > 1 else WIDTH_IN / 2
     legend_columns = max(1, min(len(series), int(15 * width) // (max(map(len, series)) + 8)))
-    height = 0.4 + 1.9 * lines + 0.17 * math.ceil(len(series) / legend_columns)
+    height = 0.55 + 1.9 * lines + 0.17 * math.ceil(len(series) / legend_columns)
     figure = Figure((width, height))
     panels = figure.subplots(lines, columns, sharey=True, squeeze=False).ravel()
     for panel in panels[len(values) :]:
@@ -58,7 +59,8 @@ def curves(
             panel.set_xscale("log")
             panel.set_xticks(ticks, map(str, ticks))
             panel.minorticks_off()
-    figure.supxlabel(_AXES[along])
+    conditions = "; ".join(dict.fromkeys(map(channel_words, rows)))
+    figure.supxlabel(f"{_AXES[along]}\n{textwrap.fill(conditions, int(15 * width))}")
     figure.supylabel("Accuracy (%)" if measure == "accuracy" else "Images delivered (%)")
     handles = [Line2D([], [], label=label, **style) for label, style in looks.items()]
     figure.legend(handles=handles, loc="outside upper center", ncols=legend_columns)

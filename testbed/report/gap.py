@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from semlink.phy.settings import FadingSettings
+from semlink.testbed.report.wording import number
 from semlink.testbed.results import Row, Run
 
 _BEYOND_DB = 0.5  # how far past the simulated sweep's ends a point is still compared
@@ -15,23 +17,24 @@ _BEYOND_DB = 0.5  # how far past the simulated sweep's ends a point is still com
 class Gap(NamedTuple):
     row: Row
     """Of the run on radios."""
-    simulated: float
-    """The accuracy at that row's measured SNR, interpolated linearly."""
+    simulated: float | None
+    """The accuracy at that row's measured SNR, interpolated linearly; None out of range."""
 
 
 def gaps(radio: Run, simulated: Run) -> list[Gap]:
-    """For each row that has a like curve: the same images, scheme, models, k, channel and CSI."""
-    if radio.record.data_sha256 != simulated.record.data_sha256:
+    """For each row that has a like curve: the same images, scheme, models, k, fading and CSI."""
+    if _conditions(radio) != _conditions(simulated):
         return []
     curves = defaultdict(list)
     for row in simulated.rows:
         curves[_kind(simulated, row)].append((row.measured_snr_db, row.accuracy))
     found = []
     for row in radio.rows:
-        if (curve := curves.get(_kind(radio, row))) and (snr_db := row.measured_snr_db) is not None:
+        if curve := curves.get(_kind(radio, row)):
             snrs, accuracies = np.array(sorted(curve)).T
-            if snrs[0] - _BEYOND_DB <= snr_db <= snrs[-1] + _BEYOND_DB:
-                found.append(Gap(row, float(np.interp(snr_db, snrs, accuracies))))
+            snr_db = np.nan if row.measured_snr_db is None else row.measured_snr_db
+            within = snrs[0] - _BEYOND_DB <= snr_db <= snrs[-1] + _BEYOND_DB
+            found.append(Gap(row, float(np.interp(snr_db, snrs, accuracies)) if within else None))
     return found
 
 
@@ -44,18 +47,25 @@ def gap_tables(runs: Sequence[Run], names: Sequence[str]) -> dict[str, list[dict
     }
 
 
+def _conditions(run: Run) -> tuple[object, ...]:
+    link = run.record.experiment["link"]
+    known = {key: link[key] for key in FadingSettings.model_fields if key in link}
+    return run.record.data_sha256, FadingSettings.model_validate(known).fading()
+
+
 def _kind(run: Run, row: Row) -> tuple[object, ...]:
     source = run.record.schemes[row.scheme].model_dump_json(exclude={"model"})
-    return source, row.k, row.pilots, row.images, row.channel, row.csi
+    return source, row.k, row.images, row.csi
 
 
 def _cells(gap: Gap) -> dict[str, str]:
-    row = gap.row
+    row, simulated = gap
     return {
         "Scheme": row.scheme,
         "k": str(row.k),
-        "Measured SNR dB": f"{row.measured_snr_db:.2f}",
+        "SNR dB": f"{row.snr_db:g}",
+        "Measured SNR dB": number(row.measured_snr_db, ".2f"),
         f"{str(row.radio).capitalize()} radios %": f"{100 * row.accuracy:.1f}",
-        "Simulated %": f"{100 * gap.simulated:.1f}",
-        "Gap, points": f"{100 * (row.accuracy - gap.simulated):+.1f}",
+        "Simulated %": number(simulated, ".1f", 100),
+        "Gap, points": "" if simulated is None else f"{100 * (row.accuracy - simulated):+.1f}",
     }

@@ -1,7 +1,7 @@
 """The files that make up a report."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
@@ -34,8 +34,7 @@ def clear_report(folder: Path, overwrite: bool) -> None:
         path.unlink()
 
 
-def free_folder(parent: Path, name: str, taken: Callable[[Path], object] = Path.exists) -> Path:
-    """The first of NAME, NAME-2 ... in `parent` that is not taken."""
+def numbered(parent: Path, name: str) -> Iterator[Path]:
+    """NAME, NAME-2 and so on, in `parent`."""
     name = re.sub(r"[^\w-]+", "-", name)
-    folders = (parent / (name if n == 1 else f"{name}-{n}") for n in count(1))
-    return next(folder for folder in folders if not taken(folder))
+    return (parent / (name if n == 1 else f"{name}-{n}") for n in count(1))

@@ -76,6 +76,7 @@ def _cells(row: Row) -> dict[str, str]:
     del shown["Measured dB"]
     numbers = {
         "Accuracy of delivered %": wording.number(row.accuracy_delivered, ".1f", 100),
+        "With guesses %": wording.number(row.accuracy_guessing, ".1f", 100),
         "Macro F1": f"{row.f1_macro:.3f}",
         "PSNR dB": wording.number(row.psnr_db, ".1f"),
         "Measured SNR dB": wording.number(row.measured_snr_db, ".2f"),

@@ -16,11 +16,6 @@ from semlink.testbed.results import Fate, Run
 
 _REACH = 2.6
 _RIGHT, _WRONG, _LOST = "#00694d", "#b3400a", "#666666"
-_WHY = {
-    Fate.CARRIED: "lost: channel",
-    Fate.FRAME_LOST: "lost: frame",
-    Fate.NOT_RECORDED: "not recorded",
-}
 _PITCH, _CAPTION, _MARGIN = 1.45, 0.36, 2.0  # in picture heights
 
 
@@ -78,8 +73,9 @@ def pictures(run: Run) -> Figure:
             at = image, scheme, level
             label, y = samples["labels"][at], top + 1 + _CAPTION / 2 if rebuilds else middle
             if label < 0:
-                why = _WHY[samples["fates"][at]] if samples["fits"][at] else "lost: too large"
-                write(x, y, why, _LOST)
+                why = "channel" if samples["fates"][at] == Fate.CARRIED else "frame"
+                why = f"lost: {why if samples['fits'][at] else 'too large'}"
+                write(x, y, why if label == -1 else "not recorded", _LOST)
                 if rebuilds:
                     sheet.add_patch(Rectangle((x - 0.5, top), 1, 1, color="#eeeeee"))
                 continue

@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from semlink.semantic.card import CoderPart, EncoderPart, Model, Part, PartName
+from semlink.semantic.training.recipe import validation_snr_db
 from semlink.testbed.report.names import PAGE
 from semlink.testbed.report.page import embed, render
 from semlink.testbed.report.style import COLOURS, WIDTH_IN, look, styled
@@ -64,6 +65,9 @@ def _labelled(parts: dict[str, Any]) -> dict[str, Any]:
 
 def _series(part: Part) -> dict[str, list[float]]:
     series = {key: [row[key] for row in part.history] for key in part.history[0] if key != "epoch"}
+    if isinstance(part, CoderPart):
+        title = f"Accuracy at {validation_snr_db(*part.recipe['snr_db']):g} dB, k = "
+        return {key.replace("accuracy_k", title): values for key, values in series.items()}
     if isinstance(part, EncoderPart):
         losses = series.pop("loss")
         return {"relative_loss": [loss / (losses[0] or 1) for loss in losses]} | series
@@ -81,7 +85,7 @@ def _histories(parts: dict[str, Part]) -> Figure:
         for own, style in zip(series.values(), looks, strict=True):
             values = own.get(key, [])
             panel.plot(range(1, len(values) + 1), values, markersize=2, **style)
-        panel.set_title(_TITLES.get(key, key.replace("accuracy_k", "Accuracy at 5 dB, k = ")))
+        panel.set_title(_TITLES.get(key, key))
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     figure.supxlabel("Epoch")
     handles = [Line2D([], [], label=a, **b) for a, b in zip(series, looks, strict=True)]
@@ -110,12 +114,13 @@ def _card(model: str, kind: str, part: Part) -> dict[str, str]:
     labels = "used" if part.labels_used else "not used"
     if isinstance(part, CoderPart) and not part.labels_used:
         labels = "used by the task head only"
-    teacher = part.teacher if isinstance(part, EncoderPart) else None
+    teacher = getattr(part, "teacher", None)
     return {
         "name": f"{model}: {kind}",
         "Data": part.data + (f"; outside data through {teacher.name}" if teacher else ""),
         "Labels": labels,
         "Command": part.command,
-        "Time": f"{part.training_s / 60:.1f} minutes on {part.hardware}",
+        "Time": f"{part.training_s / 60:.1f} minutes on {part.hardware}"
+        + ", besides the teacher's pass" * bool(teacher and isinstance(part, EncoderPart)),
         "recipe": json.dumps(part.recipe, indent=1),
     }

@@ -38,19 +38,28 @@ def conditions(run: Run) -> str:
     )
 
 
+def legend(row: Row) -> str:
+    """A scheme in a figure, which may be shown without the page."""
+    words = row.scheme, row.coder and f"{row.coder} coder", row.teacher != "none" and "teacher"
+    return ", ".join(word for word in words if word)
+
+
+def channel_words(row: Row) -> str:
+    words = row.radio and f"{row.radio} radios", row.channel, f"CSI: {row.csi}"
+    return ", ".join(word for word in words if word)
+
+
 def provenance(scheme: SchemeRecord) -> str:
     """What a reader must know to compare this scheme with another."""
+    outside = "no teacher" if scheme.teacher == "none" else f"outside data from {scheme.teacher}"
     if scheme.coder:
         labels = "with the task's labels" if scheme.coder == "labelled" else "without labels"
-        outside = (
-            "no teacher" if scheme.teacher == "none" else f"outside data from {scheme.teacher}"
-        )
         return (
             f"model {scheme.model}: encoder trained without labels, {outside}; "
             f"channel coder trained {labels}"
         )
     header = "file header sent" if scheme.header == "sent" else "fixed file header not sent"
-    text = f"classifier of {scheme.model}; {header}; {scheme.decoder} LDPC decoder"
+    text = f"classifier of {scheme.model}, {outside}; {header}; {scheme.decoder} LDPC decoder"
     if len(scheme.pairs) > 1:
         text += f"; at each point the best on these images of {', '.join(scheme.pairs)}"
     return text

@@ -114,7 +114,7 @@ def test_a_header_comes_back_whole(tag, number, snr_cdb):
 
 
 @pytest.mark.parametrize("dropped", [1, 7, 272, 1000])
-@pytest.mark.parametrize("place", [5000, 30_000, 52_000])
+@pytest.mark.parametrize("place", [5000, 30_000, 52_000, 54_600, 55_150])
 def test_samples_dropped_within_a_frame_are_noticed(dropped, place):
     random = np.random.default_rng(dropped)
     samples = np.pad(modulate(FULL, gaussian(random, FULL.images, FULL.k)), (0, 2000))

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -180,6 +181,7 @@ def test_the_transmitter_is_silent_however_the_program_ends(emulator, ending, st
         assert child.stdout.readline() == b"sending\n"
         board = emulator.boards[0]
         assert (board.chip.number(TX, "hardwaregain"), board.silent) == (-40, False)
+        child.send_signal(signal.SIGTSTP)  # Ctrl-Z must not freeze it, or this would hang
         if ending.startswith("SIG"):
             child.send_signal(getattr(signal, ending))
             child.wait()
@@ -189,6 +191,19 @@ def test_the_transmitter_is_silent_however_the_program_ends(emulator, ending, st
         True,
         1,
     )
+
+
+def test_a_transmitter_is_refused_where_no_signal_could_silence_it(emulator):
+    with ThreadPoolExecutor() as pool, pytest.raises(InputError, match="main thread"):
+        pool.submit(Pluto, settings(emulator)).result()
+
+
+def test_ctrl_c_cannot_hide_that_a_radio_may_be_transmitting(emulator, monkeypatch):
+    radio = Pluto(settings(emulator))
+    monkeypatch.setattr(radio, "_make_safe", lambda _: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(RadioError, match="unplug it"):
+        radio.close()
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
 @pytest.mark.parametrize(

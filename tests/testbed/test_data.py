@@ -98,6 +98,7 @@ def test_parquet_faults_are_named(tmp_path):
         (".", "test", "is one of 2"),
         (".", "train", "row 5"),
         ("train.parquet", "test", "named as a train split"),
+        ("test-00000-of-00002.parquet", "train", "taken for a test split"),
     ]:
         with pytest.raises(InputError, match=message):
             load_split(str(tmp_path / source), split)

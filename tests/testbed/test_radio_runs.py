@@ -5,12 +5,15 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import cycle
 from threading import Event
 
 import numpy as np
 import pytest
 
 from semlink.phy import InputError, RadioError
+from semlink.phy.radio.gains import GainControl
 from semlink.testbed import compare, gaps, load_experiment, receive, replay, run, transmit
 from semlink.testbed.catalogue import BUNDLED
 
@@ -155,6 +158,7 @@ def test_a_radio_that_stays_away_loses_no_finished_point(emulator, semlink, tmp_
     status, _, errors = semlink("run", "--out", "run", *options(*settings))
     assert (status, errors.count("\n"), board.silent) == (1, 1, True)
     board.faults = {}
+    settings.append("link.timeout_s=9.0")
     status, output, _ = semlink("run", "--out", "run", *options(*settings))
     assert (status, "5 of 10 frames lost (time-out: 5)" in output) == (0, True)
     assert [line["fault"] for line in frames(tmp_path / "run")] == [
@@ -171,6 +175,32 @@ def test_an_snr_out_of_reach_is_said_and_not_claimed(tmp_path, no_report):
     assert (low.measured_snr_db, low.added_noise) == pytest.approx((-12, 0.8), rel=0.04)
     assert (30 < high.measured_snr_db < 42, high.added_noise) == (True, 0)
     assert "where 60 dB was asked for" in finished.record.notes[-1]
+
+
+def test_measured_snr_is_averaged_over_frames_that_fade(tmp_path, no_report, monkeypatch):
+    gains, shifts = GainControl.gains, cycle([-8, 8])
+
+    def fading(control, snr_db):
+        found = gains(control, snr_db)
+        return replace(found, tx_db=found.tx_db + next(shifts))
+
+    monkeypatch.setattr(GainControl, "too_strong", lambda *_: False)
+    monkeypatch.setattr(GainControl, "follow", lambda *_: None)
+    monkeypatch.setattr(GainControl, "gains", fading)
+    settings = ["link={ kind = 'software' }", "data.limit=1024", "sweep={ k = 8, snr_db = 10 }"]
+    finished = run(experiment(*settings, "scheme=[{kind='scgir',model='fashion-mnist'}]"), tmp_path)
+    mean_db = 10 * np.log10((10**0.2 + 10**1.8) / 2)
+    assert finished.rows[0].measured_snr_db == pytest.approx(mean_db, abs=0.5)
+    assert "frames ranged from 2 to 18 dB" in finished.record.notes[-1]
+
+
+def test_unlike_fading_is_not_compared(tmp_path, no_report):
+    def rician(kind, factor):
+        link = f"link={{ kind = '{kind}', channel = 'rician', k_factor_db = {factor} }}"
+        return run(experiment(*SMALL, link), tmp_path / f"{kind}{factor}")
+
+    radio = rician("software", 30)
+    assert [len(gaps(radio, rician("simulated", factor))) for factor in (30, -30)] == [4, 0]
 
 
 def test_a_seed_fixes_a_software_run_at_any_batch_size(tmp_path, no_report):

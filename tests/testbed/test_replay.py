@@ -3,7 +3,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import time
 
 import numpy as np
@@ -105,16 +104,18 @@ def test_the_files_are_valid_sigmf_and_hold_what_was_sent(live, sample):
     assert np.array_equal(ours, captured.read_samples(0, note["core:sample_count"]))
 
 
-@pytest.mark.parametrize("form", ["cf32", "tar", "sigmf's archive"])
-def test_a_capture_that_another_tool_converted_replays_alike(live, copy, tmp_path, form):
+@pytest.mark.parametrize("form", ["cf32", "gztar", "zip", "sigmf's archive"])
+def test_a_capture_that_another_tool_converted_replays_alike(
+    live, copy, tmp_path, form, monkeypatch
+):
     path = tmp_path / "packed.sigmf"
     if form == "cf32":
         path, data = copy, copy.with_suffix(".sigmf-data")
         (np.fromfile(data, "<i2") / 32767).astype("<f4").tofile(data)
         edit(copy, lambda metadata: metadata["global"].update({"core:datatype": "cf32_le"}))
-    elif form == "tar":
-        with tarfile.open(path, "w") as archive:
-            archive.add(copy.parent, "packed")
+    elif form in ("gztar", "zip"):
+        path = shutil.make_archive(tmp_path / "packed", form, tmp_path, "copy")
+        monkeypatch.setattr("semlink.semantic.card.BUNDLED", tmp_path)
     else:
         sigmf.fromfile(copy).archive(path)
     replayed = replay(path, tmp_path / "again")
@@ -195,6 +196,23 @@ def test_a_capture_is_never_overwritten_by_what_reads_it(live, tmp_path):
     with pytest.raises(InputError, match="would delete"):
         run(experiment(trace), folder, overwrite=True)
     assert scores(replay(folder, tmp_path / "again")) == scores(live)
+
+
+def test_a_full_disk_keeps_the_journal_and_an_archive_of_that_replays(live, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError("no space left")
+
+    def fill(task, done, total, note):
+        if "0 of 4 frames" in note:  # both of SC-GIR's points, and one of the baseline's two pairs
+            patch.setattr("os.fsync", full)
+            patch.setattr("semlink.captures.recorder._append", full)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="no space"):
+        run(experiment(), tmp_path / "run", progress=fill)
+    packed = shutil.make_archive(tmp_path / "packed", "tar", tmp_path / "run/captures")
+    replayed = replay(packed, tmp_path / "again")
+    assert [(row.scheme, row.images) for row in replayed.rows] == [("scgir", 512)] * 2
+    assert np.array_equal(labels(replayed)[:512, 0], labels(live)[:512, 0])
 
 
 def test_a_resumed_run_replays_as_it_was_scored(tmp_path):
@@ -309,15 +327,18 @@ def test_a_scheme_that_was_not_recorded_scores_on_a_trace_as_on_its_radio(tmp_pa
     common = [ECHOES, "link.channel=awgn", "data.limit=2000", "sweep.snr_db=[0, 8]"]
     bpg = "scheme=[{ kind = 'bpg', model = 'fashion-mnist', pairs = ['4qam 1/2'] }]"
     made = run(experiment(*common, bpg, "sweep.k=8"), tmp_path / "made")
-    common += [ALONE, "sweep.k=[4, 100]"]
+    common += [ALONE, f"sweep.k={[*range(4, 12), 100]}"]
     radio = run(experiment(*common), tmp_path / "radio")
     trace = f"link={{ kind = 'trace', capture = '{made.folder}' }}"
     traced = run(experiment(*common, trace), tmp_path / "trace")
     assert (traced.rows[0].link, traced.rows[0].radio) == ("trace", "emulated")
-    for ours, theirs in zip(traced.rows, radio.rows, strict=True):
-        # Two independent draws on 2,000 images: three standard errors are up to 3 points.
-        assert ours.accuracy == pytest.approx(theirs.accuracy, abs=0.03 if ours.k == 4 else 0.012)
-        assert ours.measured_snr_db == pytest.approx(theirs.measured_snr_db, abs=0.3)
+    # One point's two draws differ by up to a point by chance alone, so nine rates are averaged.
+    for snr in (0, 1):
+        both = [
+            [(row.accuracy, row.measured_snr_db) for row in r.rows[snr::2]] for r in (traced, radio)
+        ]
+        accuracy, snr_db = np.subtract(*both).mean(0)
+        assert (abs(accuracy) < 0.01, abs(snr_db) < 0.3) == (True, True)
 
 
 def test_a_trace_keeps_losses_passes_gradients_and_trains_on_other_frames(tmp_path):
@@ -338,6 +359,16 @@ def test_a_trace_keeps_losses_passes_gradients_and_trains_on_other_frames(tmp_pa
     heard.symbols.abs().sum().backward()
     assert (reals.grad[heard.delivered] != 0).all()
     assert not gains[0] & gains[1]
+
+
+def test_a_trace_goes_by_the_snr_that_was_measured(tmp_path):
+    weak = [ALONE, "link.channel=awgn", "link.max_tx_gain_db=-50", "sweep.snr_db=20"]
+    made = run(experiment(*weak), tmp_path / "made").rows[0]
+    trace = f"link={{ kind = 'trace', capture = '{tmp_path / 'made'}' }}"
+    traced = run(experiment(ALONE, trace, "sweep.snr_db=[7, 20]"), tmp_path / "trace")
+    measured = [row.measured_snr_db for row in traced.rows]
+    assert measured == pytest.approx([7, made.measured_snr_db], abs=0.3)
+    assert "where 20 dB was asked for" in traced.record.notes[0]
 
 
 def test_a_coder_is_fine_tuned_on_a_trace(live, tune):

@@ -137,6 +137,19 @@ def test_a_finished_run_is_overwritten_only_when_asked(semlink, no_report):
     assert (first / "notes.txt").read_text() == "mine"
 
 
+def test_runs_that_start_together_never_share_a_folder(tmp_path, monkeypatch, no_report):
+    monkeypatch.chdir(tmp_path)
+    others = []
+
+    def start_another(*_):
+        if not others:
+            others.append(run(small()).folder)
+            with pytest.raises(InputError, match="in use by another command"):
+                run(small(), "runs/demo", overwrite=True)
+
+    assert [run(small(), progress=start_another).folder.name, others[0].name] == ["demo", "demo-2"]
+
+
 def test_someone_elses_results_are_not_overwritten(tmp_path):
     (tmp_path / "results.csv").write_text("mine")
     with pytest.raises(InputError, match=r"already has a results\.csv"):

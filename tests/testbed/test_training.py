@@ -177,6 +177,24 @@ def test_a_hub_model_serves_as_the_backbone_and_results_say_so(make, teacher, tm
     assert (row.teacher, row.coder) == (model.card.encoder.architecture.name, "labelled")
 
 
+def test_a_dinov2_that_was_tuned_with_labels_is_refused(make, tmp_path):
+    from transformers import Dinov2Config, Dinov2ForImageClassification
+
+    config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=1)
+    Dinov2ForImageClassification(config).save_pretrained(tmp_path / "tuned")
+    with pytest.raises(InputError, match="only a plain Dinov2Model"):
+        train(make("a"), [f"encoder.teacher={{ name = '{tmp_path / 'tuned'}' }}"])
+
+
+def test_what_was_built_on_a_replaced_encoder_is_trained_again(make, teacher):
+    file, taught = make("a"), [f"encoder.teacher={{ {teacher} }}"]
+    before = hashes(train(file))
+    train(file, taught, only="encoder", overwrite=True)
+    after = train(file, taught)
+    assert not set(before) & set(hashes(after))
+    assert after.card.classifier.teacher == after.card.encoder.teacher is not None
+
+
 def test_a_finished_part_is_kept_unless_overwritten(make):
     file = make("a")
     train(file, only="encoder")

@@ -92,7 +92,7 @@ def finish(plan: Plan, record: Record, folder: Path, outcomes: Arrays, source: S
     notes = [f"the capture is not whole: {'; '.join(problems)}"] if problems else []
     if not scores.rows:
         raise InputError(notes[0])
-    notes += frames.notes(log, reached_db or frames.reached_db(log))
+    notes += frames.notes(log, reached_db or frames.reached_db(log)) + plan.notes()
 
     results.write_rows(folder / results.RESULTS, scores.rows)
     if scores.pairs:

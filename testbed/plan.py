@@ -10,7 +10,7 @@ from pathlib import Path
 from semlink.captures.settings import complete_trace
 from semlink.phy.errors import InputError
 from semlink.phy.radio.settings import RadioSettings
-from semlink.phy.settings import TraceSettings
+from semlink.phy.settings import MAX_K, TraceSettings
 from semlink.semantic.card import Model, PartName, open_model
 from semlink.semantic.settings import BpgSettings, Pair, SchemeSettings
 from semlink.testbed.data import load_split
@@ -74,6 +74,16 @@ class Plan:
         """The lowest, middle and highest SNR."""
         snrs = self.experiment.sweep.snr_db
         return sorted({snrs[0], snrs[len(snrs) // 2], snrs[-1]})
+
+    def notes(self) -> list[str]:
+        """A coder can do far worse at a rate that it never met."""
+        found = []
+        for entry in self.entries:
+            coder = entry.model.card.coder if entry.settings.kind == "scgir" else None
+            lowest, highest = (coder and coder.recipe.get("k")) or (1, MAX_K)
+            if not lowest <= self.rates[0] <= self.rates[-1] <= highest:
+                found.append(f"{entry.label} was trained only for k from {lowest} to {highest}")
+        return found
 
     def record(self, command: Command = "run") -> Record:
         """Everything that decides the results."""

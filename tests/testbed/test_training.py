@@ -80,7 +80,12 @@ def hashes(model):
 
 def test_a_trained_model_learns_and_runs(make, tmp_path):
     file = make("a")
-    longer = ["coder.epochs=25", "coder.learning_rate=1e-2", "classifier.epochs=12"]
+    longer = [
+        "coder.epochs=25",
+        "coder.k=[1, 300]",
+        "coder.learning_rate=1e-2",
+        "classifier.epochs=12",
+    ]
     model = train(file, longer)
     losses = [row["loss"] for row in model.card.encoder.history]
     assert losses[1] < losses[0]
@@ -95,7 +100,7 @@ def test_a_trained_model_learns_and_runs(make, tmp_path):
         "scheme.1.pairs=['16qam 2/3']",
     ]
     rows = run(load_experiment(None, settings), tmp_path / "run").rows
-    assert [row.accuracy > 0.45 for row in rows] == [True, True]
+    assert min(row.accuracy for row in rows) > 0.45
 
 
 @pytest.mark.parametrize("optimiser", ["muon", "adam"])
@@ -173,7 +178,9 @@ def test_a_hub_model_serves_as_the_backbone_and_results_say_so(make, teacher, tm
     train(file, settings, only="encoder")
     model = train(file, settings, only="coder")
     changes = [f"scheme=[{{ kind = 'scgir', model = '{model.folder}' }}]", "data.limit=20"]
-    row = run(load_experiment(None, [*changes, "sweep={k=8,snr_db=5}"]), tmp_path / "run").rows[0]
+    finished = run(load_experiment(None, [*changes, "sweep={k=21,snr_db=5}"]), tmp_path / "run")
+    assert finished.record.notes == ("scgir was trained only for k from 1 to 20",)
+    row = finished.rows[0]
     assert (row.teacher, row.coder) == (model.card.encoder.architecture.name, "labelled")
 
 

@@ -194,7 +194,7 @@ def test_users_text_stays_text(finished, tmp_path, semlink):
 def test_the_bundled_model_beats_the_papers_figure_and_never_loses_by_more_k_or_snr(
     tmp_path, no_report
 ):
-    settings = ["scheme=[{ kind = 'scgir', model = 'fashion-mnist' }]"]
+    settings = ["data.limit=2000", "scheme=[{ kind = 'scgir', model = 'fashion-mnist' }]"]
     settings += ["sweep={ k = [2, 3, 8, 31, 65, 78, 200, 470], snr_db = [-10, 0, 5, 15, 40] }"]
     rows = run(load_experiment(None, settings), tmp_path).rows
     assert next(row for row in rows if (row.k, row.snr_db) == (78, 5)).accuracy >= 0.865

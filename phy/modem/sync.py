@@ -41,10 +41,18 @@ class Synchroniser:
     that the periodicity allows.
 
     The first `periodic` samples of `preamble` repeat every `period`. `max_offset` is in cycles
-    per sample.
+    per sample. Bursts whose `match` is below `least_match` are passed over.
     """
 
-    def __init__(self, preamble: Samples, period: int, periodic: int, max_offset: float) -> None:
+    def __init__(
+        self,
+        preamble: Samples,
+        period: int,
+        periodic: int,
+        max_offset: float,
+        least_match: float = 0,
+    ) -> None:
+        self._least_match = least_match
         self.preamble, self.period, self.max_offset = preamble, period, max_offset
         self._window = (periodic - period) // _STEP
         self.reach = 3 * (periodic - period) // 4
@@ -63,7 +71,7 @@ class Synchroniser:
         """The first burst that starts at `position` or later and whose preamble is whole."""
         for place, offset in self._candidates(samples, position):
             burst = self._confirm(samples, place, offset)
-            if burst and burst.start >= position:
+            if burst and burst.start >= position and burst.match >= self._least_match:
                 return burst
         return None
 

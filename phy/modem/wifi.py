@@ -9,6 +9,7 @@ SAMPLE_RATE_HZ = 20e6
 SIGNAL_END = 400
 """Samples from a packet's start to the end of its first symbol."""
 _MAX_OFFSET_HZ = 300e3  # ±25 ppm at each end, at 6 GHz
+_LEAST_MATCH = 0.5  # 0 dB SNR, which is below what any of its rates can use
 # The signs of the training symbols' subcarriers: -24 to 24 in fours, and -26 to 26.
 _SHORT = "+-+--+0--++++"
 _LONG = "++--++-+-++++++--++-+-++++0+--++-+-+-----++--+-+-++++"
@@ -18,7 +19,8 @@ def synchroniser() -> Synchroniser:
     short = _symbol(_SHORT, 4) * np.sqrt(13 / 6) * (1 + 1j)
     long = _symbol(_LONG, 1)
     preamble = np.concatenate([np.tile(short[:16], 10), long[32:], long, long])
-    return Synchroniser(preamble.astype(np.complex64), 16, 160, _MAX_OFFSET_HZ / SAMPLE_RATE_HZ)
+    offset = _MAX_OFFSET_HZ / SAMPLE_RATE_HZ
+    return Synchroniser(preamble.astype(np.complex64), 16, 160, offset, _LEAST_MATCH)
 
 
 def signal_field(packet: Samples, offset: float) -> Samples:

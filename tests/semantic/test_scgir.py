@@ -63,7 +63,7 @@ def test_repeats_are_combined_by_their_reliability():
     link = SimulatedLink(SimulatedSettings(channel="rayleigh-fast"))
     heard = link.transmit(torch.ones(1, 5, dtype=torch.complex64), 3.0)
     gains, received = heard.channel[0, ::2], heard.symbols[0, ::2]
-    mmse = (gains.conj() * received).sum() / (power(gains).sum() + 10**-0.3)
+    mmse = complex((gains.conj() * received).sum() / (power(gains).sum() + 10**-0.3))
     assert coder.evidence(heard)[0, :2].tolist() == pytest.approx([mmse.real, mmse.imag], abs=1e-5)
 
 

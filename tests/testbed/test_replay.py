@@ -230,7 +230,7 @@ def test_a_resumed_run_replays_as_it_was_scored(tmp_path):
 
 LONG = [*RECORDED, ALONE, "data.limit=64", f"sweep.snr_db={list(range(-45, -5))}"]
 RECORDER = """
-import os, resource, signal, sys
+import os, resource, sys
 from semlink.testbed import load_experiment, run
 from semlink.testbed import completion
 
@@ -239,9 +239,10 @@ experiment = load_experiment(None, sys.argv[1:])
 run(experiment, "whole")
 for name in sys.stdin:
     if not os.fork():
-        if "full" in name:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (int(name[4:]),) * 2)
-        tell = lambda task, done, total, note: print(os.getpid(), note.split(";")[-1], flush=True)
+        def tell(task, done, total, note):
+            print(os.getpid(), note.split(";")[-1], flush=True)
+            if "full" in name:
+                resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_001,) * 2)
         try:
             run(experiment, name.strip(), progress=tell)
         except OSError as error:
@@ -290,9 +291,9 @@ def test_every_written_frame_replays_after_a_kill_at_20_random_moments(recorder)
 
 def test_every_written_frame_replays_after_the_disk_fills(recorder):
     folder, start = recorder
-    *told, error = start("full2900001")
+    *told, error = start("full")
     assert "cannot write" in error
-    assert assert_replays(folder, "full2900001", len(told) - 1) == len(told) - 1 > 20
+    assert assert_replays(folder, "full", len(told) - 1) == len(told) - 1 > 20
 
 
 def test_the_bundled_capture_replays_at_once_and_says_it_is_emulated(semlink):
@@ -352,7 +353,7 @@ def test_a_trace_keeps_losses_passes_gradients_and_trains_on_other_frames(tmp_pa
             sent := unit_power(reals), 4
         )
         lost = np.mean([row.frames_lost for row in made.rows[first::2]])
-        assert 0 < lost == pytest.approx(1 - heard.delivered.float().mean(), abs=0.03)
+        assert 0 < lost == pytest.approx(1 - heard.delivered.numpy().mean(), abs=0.03)
         noise = (heard.symbols - heard.channel * sent)[heard.delivered].detach()
         assert -10 * noise.abs().square().mean().log10() == pytest.approx(4, abs=0.2)
         gains.append(set(heard.channel[heard.delivered].ravel().tolist()))

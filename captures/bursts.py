@@ -14,7 +14,7 @@ from semlink.phy.settings import MAX_K
 
 Preamble = Literal["semlink", "wifi", "none"]
 
-PIECE = 2**20
+PIECE = 2**18
 _POINTS = 4096
 _ABOVE_FLOOR = 4.0
 _MAX_OFFSET = 0.08

@@ -90,12 +90,11 @@ class Recording:
             start = stop
         stored = np.frombuffer(b"".join(pieces), self._type["component_dtype"])
         stored = stored.reshape(-1, self.core.num_channels, 1 + self.is_complex)[:, channel]
-        values = np.zeros((len(stored), 2), np.float32)
         half = 2.0 ** (8 * stored.itemsize - 1)
-        values[:, : stored.shape[1]] = stored - half if self._type["is_unsigned"] else stored
+        values = (stored - half if self._type["is_unsigned"] else stored).astype(np.float32, "C")
         if self._type["is_fixedpoint"]:
-            values /= np.float32(half)
-        return values.view(np.complex64)[:, 0]
+            values *= np.float32(1 / half)
+        return (values.view if self.is_complex else values.astype)(np.complex64)[:, 0]
 
     def matches_checksum(self) -> bool:
         """True also if the metadata has none."""

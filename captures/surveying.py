@@ -81,20 +81,21 @@ def _scan(
     total, energy, peak, powers = 0j, 0.0, 0.0, []
     for begin in range(0, recording.samples, PIECE):
         samples = recording.read(begin, PIECE, channel)
-        power = np.square(np.abs(samples), dtype=float)
+        with np.errstate(over="ignore"):
+            power = np.square(np.abs(samples))
         if not np.isfinite(power).all():
             raise InputError(
                 f"{recording.path}: sample {begin + np.isfinite(power).argmin()} is not a finite "
                 f"number; is it really {recording.core.datatype}?"
             )
-        total, energy = total + samples.sum(dtype=complex), energy + power.sum()
-        peak = max(peak, power.max())
+        total, energy = total + complex(samples.sum()), energy + float(power.sum())
+        peak = max(peak, float(power.max()))
         powers.append(power[: len(power) // step * step].reshape(-1, step).mean(1))
         whole = samples[: len(samples) // bins * bins].reshape(-1, bins)
         rows = (begin // bins + np.arange(len(whole))) * len(sums) // segments
         present, firsts = np.unique(rows, return_index=True)
-        spectra = np.square(np.abs(fft.fft(whole * window)), dtype=float)
-        sums[present] += np.add.reduceat(spectra, firsts)
+        spectra = np.square(np.abs(fft.fft(whole * window, overwrite_x=True)))
+        sums[present] += [part.sum(0) for part in np.split(spectra, firsts)[1:]] or 0
     counts = np.bincount(np.arange(segments) * len(sums) // segments)
     spectrogram = fft.fftshift(sums, 1) / (counts[:, None] * bins * np.square(window).sum())
     means = energy / recording.samples, peak, abs(total / recording.samples) ** 2
@@ -102,7 +103,7 @@ def _scan(
         f"{name}_dbfs": round(10 * math.log10(value), 2) if value else None
         for name, value in zip(("power", "peak", "dc"), means, strict=True)
     }
-    return levels, spectrogram, np.concatenate(powers)
+    return levels, spectrogram, np.concatenate(powers, dtype=float)
 
 
 def _problems(recording: Recording) -> list[str]:

@@ -53,17 +53,21 @@ class Estimate:
     def noise(self) -> float:
         return float(self.row_noise.mean() * self.carrier_noise.mean())
 
-    def at(self, cells: NDArray[np.intp]) -> tuple[Samples, Reals]:
-        """Gains and noise variances, the gains' error included, at places in the flat grid."""
-        gains = np.outer(self.phase, self.response).take(cells)
-        variances = np.outer(self.row_noise * np.float32(1 + self.error), self.carrier_noise)
-        return gains, variances.take(cells)
+    def at(self, grid: Samples, cells: NDArray[np.intp]) -> tuple[Samples, Samples, Reals]:
+        """Symbols, gains and noise variances, the gains' error included, at places in the flat
+        grid; scaled so that the gains have unit power."""
+        scale = np.float32(self.signal**-0.5)
+        gains = np.outer(self.phase, self.response * scale).take(cells)
+        rows = self.row_noise * np.float32((1 + self.error) / self.signal)
+        symbols = grid.take(cells)
+        symbols *= scale
+        return symbols, gains, np.outer(rows, self.carrier_noise).take(cells)
 
 
 def estimate(grid: Samples, full_rows: int) -> Estimate:
     """From a descrambled grid whose first `full_rows` rows, and the others' pilots, were 1."""
     head, columns = grid[:full_rows], layout.PILOTS[full_rows : len(grid)]
-    pilots = np.take_along_axis(grid[full_rows:], columns, 1)
+    pilots = grid[np.arange(full_rows, len(grid))[:, None], columns]
     counts = full_rows + np.bincount(columns.ravel(), minlength=_WIDTH)
     known = int(counts.sum())
 
@@ -90,7 +94,7 @@ def estimate(grid: Samples, full_rows: int) -> Estimate:
     carrier_factor = _excess(carriers, _LOUD_CARRIER)
     # Fitting leaves less than the noise on the known cells, and adds to it on the others.
     phases = len(grid) / min(window, len(grid)) / 2
-    level = np.average(carriers / carrier_factor, weights=counts) / (1 - (_MODES + phases) / known)
+    level = (carriers / carrier_factor) @ counts / (known - _MODES - phases)
     level = max(float(level), 1e-10 * float(_power(response).mean()), 1e-30)
     signal = max(float(_power(response).mean()) - level * _MODES / known, 1e-30)
 
@@ -129,7 +133,7 @@ def _track(halves: Samples) -> tuple[Samples, int, NDArray[Any]]:
 
 def _excess(powers: Reals, loud: float) -> Reals:
     """1, or the ratio to the usual power where interference makes that unmistakably larger."""
-    ratio = powers / max(np.median(powers), np.float32(1e-30))
+    ratio = powers / max(np.sort(powers)[len(powers) // 2], np.float32(1e-30))
     return np.where(ratio > loud, ratio, np.float32(1))
 
 

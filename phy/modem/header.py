@@ -2,8 +2,11 @@
 
 import struct
 from fractions import Fraction
+from functools import cache
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from semlink.phy.modem import layout
 from semlink.phy.modem.layout import Header, Reals, Samples
@@ -16,8 +19,19 @@ _TRANSPORT = Transport(_SYMBOLS, 2, Fraction(8 * (_FIELDS.size + 2), 2 * _SYMBOL
 
 
 def encode(header: Header) -> Samples:
-    symbols: Samples = _TRANSPORT.encode([_FIELDS.pack(*header)])[0].numpy()
+    bits = np.unpackbits(np.frombuffer(_FIELDS.pack(*header), np.uint8)).astype(bool)
+    zero, flips = _basis()
+    flipped = np.bitwise_xor.reduce(flips[bits])
+    symbols: Samples = (zero.view(np.uint32) ^ flipped).view(np.complex64)
     return symbols
+
+
+@cache
+def _basis() -> tuple[Samples, NDArray[np.uint32]]:
+    """The symbols of a header of zeros, and the signs that each bit flips: the code is linear."""
+    rows = np.packbits(np.eye(8 * _FIELDS.size + 1, 8 * _FIELDS.size, -1, np.uint8), axis=1)
+    symbols = _TRANSPORT.encode([row.tobytes() for row in rows]).numpy()
+    return symbols[0], symbols[1:].view(np.uint32) ^ symbols[0].view(np.uint32)
 
 
 def decode(symbols: Samples, noise_variance: Reals) -> Header | None:

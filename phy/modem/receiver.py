@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 from scipy import fft
 
+from semlink.phy.kernels import kernel
 from semlink.phy.modem import header as headers
 from semlink.phy.modem import layout
 from semlink.phy.modem.estimator import Estimate, estimate
@@ -16,7 +17,6 @@ from semlink.phy.modem.transmitter import preamble
 
 _EARLY = 6  # the FFT starts this far into the prefix, for paths that come before the strongest
 _DESCRAMBLER = layout.SCRAMBLER.conj()
-_BINS = (layout.CARRIERS / layout.FFT).astype(np.float32)
 _FULL_SCALE = 2047 / 2048
 
 
@@ -103,25 +103,25 @@ class Receiver:
 
     def _header(self, samples: Samples, burst: Burst) -> Header | None:
         grid = self._grid(samples, burst, layout.HEAD_ROWS)
-        gains, variances = estimate(grid, layout.PREAMBLE_ROWS).at(layout.HEADER_CELLS)
+        symbols, gains, variances = estimate(grid, layout.PREAMBLE_ROWS).at(
+            grid, layout.HEADER_CELLS
+        )
         strength = np.maximum(np.abs(gains) ** 2, np.float32(1e-30))
-        equalised = grid.take(layout.HEADER_CELLS) * gains.conj() / strength
-        return headers.decode(equalised, variances / strength)
+        return headers.decode(symbols * gains.conj() / strength, variances / strength)
 
     def _payload(self, samples: Samples, burst: Burst, header: Header) -> Heard:
         grid = self._grid(samples, burst, layout.rows(header.symbols))
         grid.reshape(-1)[layout.HEADER_CELLS] *= headers.encode(header).conj()
         found = estimate(grid, layout.HEAD_ROWS)
         cells = layout.payload_cells(header.symbols).reshape(header.images, header.k)
-        gains, variances = found.at(cells)
-        scale = np.float32(found.signal**-0.5)
+        symbols, gains, variances = found.at(grid, cells)
         rails = samples[burst.start :][: len(grid) * layout.PERIOD].view(np.float32)
         return Heard(
             header=header,
             start=self._passed + burst.start,
-            symbols=grid.take(cells) * scale,
-            gains=gains * scale,
-            noise_variance=variances * scale**2,
+            symbols=symbols,
+            gains=gains,
+            noise_variance=variances,
             snr_db=10 * math.log10(found.signal / found.noise),
             evm=_evm(found),
             offset_hz=burst.offset * self.sample_rate_hz,
@@ -134,15 +134,46 @@ class Receiver:
         pace = 1 + burst.offset * self.sample_rate_hz / self.frequency_hz
         exact = (np.arange(rows) * layout.PERIOD + layout.PREFIX - _EARLY) / pace
         places = np.rint(exact).astype(int)
-        windows = sliding_window_view(samples[burst.start :], layout.FFT)[places]
-        windows -= windows.mean()
-        windows *= turn(-burst.offset * np.arange(layout.FFT))
-        grid: Samples = fft.fft(windows, overwrite_x=True).take(layout.CARRIERS, 1)
-        cycles = np.outer((exact - places).astype(np.float32), _BINS)
-        cycles -= (burst.offset * places % 1).astype(np.float32)[:, None]
-        grid *= turn(cycles)
-        grid *= _DESCRAMBLER[:rows]
+        windows = np.empty((rows, layout.FFT), np.complex64)
+        _cut(samples[burst.start :], places, turn(-burst.offset * np.arange(layout.FFT)), windows)
+        grid = np.empty((rows, len(layout.CARRIERS)), np.complex64)
+        spectra, phases = fft.fft(windows, overwrite_x=True), turn(-burst.offset * places)
+        _align(spectra, layout.CARRIERS, exact - places, phases, _DESCRAMBLER, grid)
         return grid
+
+
+@kernel
+def _cut(samples: Samples, places: NDArray[np.int64], turning: Samples, out: Samples) -> None:
+    """Each row's samples, less the frame's mean, with the carrier offset taken off."""
+    real = imag = np.float32(0)
+    for row in range(len(out)):
+        for value in samples[places[row] :][: out.shape[1]]:
+            real, imag = real + value.real, imag + value.imag
+    mean = np.complex64(complex(real, imag) / out.size)
+    for row in range(len(out)):
+        window = samples[places[row] :]
+        for place in range(out.shape[1]):
+            out[row, place] = (window[place] - mean) * turning[place]
+
+
+@kernel
+def _align(
+    spectra: Samples,
+    carriers: NDArray[np.int64],
+    late: NDArray[np.float64],
+    phases: Samples,
+    descrambler: Samples,
+    out: Samples,
+) -> None:
+    """The subcarriers in use, corrected for each row's phase and its fraction of a sample."""
+    size = spectra.shape[1]
+    for row in range(len(out)):
+        step = np.exp(2j * np.pi * late[row] / size)
+        turned, carrier = phases[row] * step ** carriers[0], carriers[0]
+        for column in range(len(carriers)):
+            while carrier < carriers[column]:
+                turned, carrier = turned * step, carrier + 1
+            out[row, column] = spectra[row, carrier] * descrambler[row, column] * turned
 
 
 def _evm(found: Estimate) -> float:

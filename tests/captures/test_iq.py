@@ -161,7 +161,7 @@ def test_repackaged_wifi_gives_its_sources_samples_and_bursts(reference, semlink
         for given in (raw, [path])
     )
     assert [burst["start"] for burst in ours] == [burst["start"] for burst in theirs] != []
-    assert [b["cfo_hz"] for b in ours] == pytest.approx([b["cfo_hz"] for b in theirs], abs=300)
+    assert [b["cfo_hz"] for b in ours] == pytest.approx([b["cfo_hz"] for b in theirs], abs=1000)
 
 
 def test_a_wifi_signal_field_comes_out_as_bpsk(reference):

@@ -78,12 +78,13 @@ class Capture:
             return None
         with np.errstate(invalid="ignore"):
             largest = max(rails.max(initial=0), -rails.min(initial=0), np.float32(1e-30))
-            codes = np.rint(rails * (note.peak / largest)).astype("<i2")
+            rails *= note.peak / largest
+            codes = np.rint(rails, out=rails).astype("<i2")
         if note.checksum(codes) != note.crc32:
             self.damage["altered"] += 1
             return None
-        samples: Samples = (codes / np.float32(FULL_SCALE)).view(np.complex64)
-        return samples
+        rails *= np.float32(1 / FULL_SCALE)
+        return rails.view(np.complex64)
 
     def source_level(self, snr_cdb: float) -> int:
         """The lowest recorded SNR that is at least this one, both in hundredths of a decibel."""

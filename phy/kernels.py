@@ -38,9 +38,12 @@ def in_threads(work: Callable[[slice], None], rows: int, least: int) -> None:
     A thread gets at least `least` rows. The threads end with the call, so forking stays safe.
     """
     threads = max(1, min(torch.get_num_threads(), rows // least))
+    if threads == 1:
+        return work(slice(rows))
     shares = [slice(rows * i // threads, rows * (i + 1) // threads) for i in range(threads)]
     with ThreadPoolExecutor(threads) as pool:
         others = [pool.submit(work, share) for share in shares[1:]]
         work(shares[0])
         for other in others:
             other.result()
+    return None

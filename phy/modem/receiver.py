@@ -1,6 +1,7 @@
 """Samples to frames. The receiver is told the carrier and the sample rate, and nothing else."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -75,10 +76,18 @@ class Receiver:
         self.restart()
         return self.feed(samples)
 
+    def first(self, samples: Samples, header: Header) -> Heard | None:
+        """The first whole copy of this frame in one capture. What follows it is not searched."""
+        self.restart()
+        return next((heard for heard in self._frames(samples) if heard.header == header), None)
+
     def feed(self, samples: Samples) -> list[Heard]:
         """The frames that these complex64 samples complete, where 1 is full scale."""
+        return list(self._frames(samples))
+
+    def _frames(self, samples: Samples) -> Iterator[Heard]:
         samples = np.concatenate([self._kept, samples]) if len(self._kept) else samples
-        frames, position = [], 0
+        position = 0
         overlap = len(self._sync.preamble) + 2 * self._sync.reach
         keep = 0
         while len(samples) >= self._needed:
@@ -94,12 +103,11 @@ class Receiver:
                 self._needed = burst.start + layout.length(header.symbols) - layout.GUARD // 2
                 if len(samples) < self._needed:
                     break
-                frames.append(self._payload(samples, burst, header))
-                if frames[-1].continuous:
+                yield (heard := self._payload(samples, burst, header))
+                if heard.continuous:
                     position = self._needed - layout.GUARD // 2
         self._kept, self._passed = samples[keep:], self._passed + keep
         self._needed -= keep
-        return frames
 
     def _header(self, samples: Samples, burst: Burst) -> Header | None:
         grid = self._grid(samples, burst, layout.HEAD_ROWS)

@@ -42,7 +42,7 @@ def receiver(settings: RadioSettings) -> Receiver:
 
 def find(receiver: Receiver, samples: Samples, header: Header) -> tuple[Heard | None, str]:
     """The first copy of this frame in a capture, or why it is lost. A second copy never counts."""
-    heard = next((one for one in receiver.receive(samples) if one.header == header), None)
+    heard = receiver.first(samples, header)
     if heard and heard.continuous:
         return heard, ""
     return None, BROKEN if heard else NOT_HEARD

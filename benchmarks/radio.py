@@ -2,7 +2,7 @@
 
     python benchmarks/radio.py [modem] [emulator] [replay] [inspect] [data.source=FOLDER]
 
-Times are processor seconds, the emulator's included. `replay` needs 2 GB of disk.
+Times are by the wall clock, so use a quiet machine. `replay` needs 2 GB of disk.
 """
 
 import subprocess
@@ -33,24 +33,24 @@ SCGIR = "scheme=[{ kind = 'scgir', model = 'fashion-mnist' }]"
 RANDOM = np.random.default_rng(0)
 # In a small process of its own, since a child's peak memory starts from its parent's.
 MEASURE = """
-import resource, subprocess, sys
+import resource, subprocess, sys, time
+start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, capture_output=True)
-used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1e3)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3)
 """
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     times = []
     for _ in range(repeats):
-        start = time.process_time()
+        start = time.perf_counter()
         work()
-        times.append(time.process_time() - start)
+        times.append(time.perf_counter() - start)
     return min(times)
 
 
 def command(*words: object) -> tuple[float, float]:
-    """Its processor seconds, and its peak memory in megabytes."""
+    """Its seconds, and its peak memory in megabytes."""
     output = subprocess.check_output([sys.executable, "-c", MEASURE, SEMLINK, *map(str, words)])
     taken_s, peak_mb = map(float, output.split())
     return taken_s, peak_mb
@@ -104,9 +104,7 @@ def emulator() -> None:
                 experiment = load_experiment(None, [*settings, f"link.record={record}"])
                 taken = seconds(partial(run, experiment, Path(folder, record)))
                 show(f"{images} images, API, record = {record}", 5 * images / taken, "images/s")
-            began = time.process_time()
             taken = command("run", "--out", Path(folder, "c"), *(f"--set={s}" for s in settings))[0]
-            taken += time.process_time() - began
             show(f"{images} images, command", 5 * images / taken, "images/s")
 
 

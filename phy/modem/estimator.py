@@ -22,12 +22,16 @@ _BROKEN_ROW = 4.0  # and the last row this much, about once in 10¹²
 
 
 def _smoother() -> tuple[Samples, int]:
-    """The projection onto responses whose paths lie within, or just outside, the prefix."""
+    """The projection onto responses whose paths lie within, or just outside, the prefix.
+
+    It is conjugated for `np.vecdot`: a matrix product would wake BLAS's threads, which then fight
+    torch's for the cores and cost two thirds of the speed.
+    """
     delays = np.linspace(-1, layout.PREFIX + 1, 8 * layout.PREFIX)
     paths = np.exp(-2j * np.pi * np.outer(layout.CARRIERS, delays) / layout.FFT)
     modes, strengths, _ = np.linalg.svd(paths, full_matrices=False)
     modes = modes[:, strengths > 3e-3 * strengths[0]]
-    return (modes @ modes.conj().T).astype(np.complex64), modes.shape[1]
+    return (modes.conj() @ modes.T).astype(np.complex64), modes.shape[1]
 
 
 _SMOOTHER, _MODES = _smoother()
@@ -77,13 +81,13 @@ def estimate(grid: Samples, full_rows: int) -> Estimate:
         means: NDArray[Any] = sums / counts.astype(np.float32)
         return means
 
-    response = _SMOOTHER @ head.mean(0)
+    response = np.vecdot(_SMOOTHER, head.mean(0))
     products = head * response.conj(), pilots * response.conj()[columns]
     halves = [np.concatenate([part[:, half::2].sum(1) for part in products]) for half in (0, 1)]
     phase, window, agreement = _track(np.stack(halves))
     expected = _power(response)[columns[-_LAST_ROWS:]].sum()
     head, pilots = head * phase[:full_rows, None].conj(), pilots * phase[full_rows:, None].conj()
-    response = _SMOOTHER @ by_carrier(head, pilots)
+    response = np.vecdot(_SMOOTHER, by_carrier(head, pilots))
 
     residues = _power(head - response), _power(pilots - response[columns])
     rows = np.concatenate([residue.mean(1) for residue in residues])

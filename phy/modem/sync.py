@@ -65,7 +65,7 @@ class Synchroniser:
         self._energy = float(np.vdot(preamble, preamble).real)
         self._settled = len(preamble) // 4  # a transmitter's frequency is pulled as it starts
         delayed = sliding_window_view(preamble[self._settled :], 2 * _ECHO + 1)
-        self._echoes = np.linalg.qr(delayed).Q.conj()
+        self._echoes = np.linalg.qr(delayed).Q.T.copy()
 
     def first(self, samples: Samples, position: int = 0) -> Burst | None:
         """The first burst that starts at `position` or later and whose preamble is whole."""
@@ -158,7 +158,8 @@ class Synchroniser:
         inner = heard[self._settled + _ECHO : -_ECHO]
         for step in (1 / size, 0.25 / size):
             tried = turn(-np.outer(offset + step * np.arange(-1, 2), np.arange(len(inner))))
-            before, top, after = np.linalg.norm((inner * tried) @ self._echoes, axis=1).tolist()
+            explained = np.vecdot(self._echoes, (inner * tried)[:, None])
+            before, top, after = np.linalg.norm(explained, axis=1).tolist()
             move = 0.5 * (after - before) / max(2 * top - before - after, 1e-30)
             offset += step * min(max(move, -2), 2)
         tone = heard * self.preamble.conj() * turn(-offset * np.arange(len(heard)))

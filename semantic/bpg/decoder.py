@@ -60,4 +60,4 @@ def _planes(context: av.VideoCodecContext, stream: bytes) -> list[Pixels]:
     frames = context.decode(packet)
     if len(frames) != 1:
         raise InputError(f"the BPG file is damaged: it holds {len(frames)} pictures")
-    return [samples(plane) for plane in frames[0].planes]
+    return [samples(plane).copy() for plane in frames[0].planes]  # a view would keep the frame

@@ -20,7 +20,7 @@ from semlink.semantic.networks import load_classifier
 from semlink.semantic.scheme import LOST, Decoded
 from semlink.semantic.settings import BITS_PER_SYMBOL, LDPC_ITERATIONS, Pair
 
-_REMEMBERED_BYTES = 64 * 2**20
+_REMEMBERED_BYTES = 8 * 2**20  # two whole batches
 
 
 class PictureCoder:

@@ -1,5 +1,7 @@
 """Brings a run's folder from wherever it stands to its results and report."""
 
+import ctypes
+import platform
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -79,7 +81,14 @@ def sweep(
             raise
         run_folder.save_batch(folder, batch.start, batches[-1])
         first = batch.stop
+        _release_memory()
     return {name: np.concatenate([out.pop(name) for out in batches]) for name in list(batches[0])}
+
+
+def _release_memory() -> None:
+    """glibc seldom reuses torch's aligned blocks, so a long run would grow by 40 MB a batch."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def finish(plan: Plan, record: Record, folder: Path, outcomes: Arrays, source: Source) -> Run:

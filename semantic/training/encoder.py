@@ -58,18 +58,21 @@ def train_encoder(
         return loss, {"cosine": cosine.item()}
 
     @torch.no_grad()
-    def corner() -> list[list[float]]:
-        network.eval()
+    def corner(trained: bool) -> list[list[float]]:
+        # A new network has no running statistics, so it uses the batch's, and keeps none of them.
+        network.train(not trained)
+        kept = {name: buffer.clone() for name, buffer in network.named_buffers()}
         generator = job.generator("corner")
         first, second = projections(
             torch.randperm(len(images), generator=generator)[:512], generator
         )
+        network.load_state_dict(kept, strict=False)
         matrix = cross_correlation(first[:, :_CORNER], second[:, :_CORNER])
         return matrix.double().round(decimals=3).tolist()
 
-    before = corner()
+    before = corner(trained=False)
     job.fit(network, recipe, len(images), objective, lambda: probe(backbone))
-    return backbone, {"before": before, "after": corner()}
+    return backbone, {"before": before, "after": corner(trained=True)}
 
 
 def _smoothed(targets: Tensor, neighbours: int) -> Tensor:

@@ -243,3 +243,4 @@ def test_the_training_report_sets_models_side_by_side(make, tmp_path):
     assert page.count("data:image/png") == 4
     card = json.loads(Path(model.folder, "card.json").read_text())
     assert np.shape(card["encoder"]["correlation"]["after"]) == (10, 10)
+    assert np.abs(card["encoder"]["correlation"]["before"]).max() > 0.1

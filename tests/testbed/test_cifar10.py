@@ -8,7 +8,7 @@ from semlink.semantic.batches import infer, to_float
 from semlink.semantic.networks import load_classifier, load_encoder
 from semlink.testbed import load_experiment, load_split, run
 
-MODELS = ["cifar10", "cifar10-label-free"]
+MODELS = ["cifar10", "cifar10-label-free", "cifar10-scratch"]
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +27,7 @@ def rows(reference, tmp_path_factory):
         ("cifar10", 8, 0.866),
         ("cifar10-label-free", 307, 0.923),
         ("cifar10-label-free", 8, 0.799),
+        ("cifar10-scratch", 307, 0.831),
     ],
 )
 def test_accuracy_over_rayleigh_at_5_db_is_as_published(rows, model, k, published):
@@ -45,6 +46,7 @@ def test_results_say_how_each_model_was_made(rows):
     assert [(rows[model, 8, 5].coder, rows[model, 8, 5].teacher) for model in MODELS] == [
         ("labelled", "facebook/dinov2-small"),
         ("label-free", "facebook/dinov2-small"),
+        ("labelled", "none"),
     ]
 
 

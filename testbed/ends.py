@@ -25,14 +25,14 @@ from semlink.testbed.completion import Source, finish, sweep
 from semlink.testbed.experiment import Experiment, load_experiment
 from semlink.testbed.plan import Plan, make_plan
 from semlink.testbed.recording import open_recorder, tag
-from semlink.testbed.results import Run
+from semlink.testbed.results import Record, Run
 from semlink.testbed.sweep import Sweeper
 
 
 def transmit(experiment: Experiment | str | Path, *, progress: Progress = silent) -> Counter[str]:
     """Send every frame once. Counts them by the fault that kept them back; "" means sent."""
     plan, settings = _plan(experiment)
-    sweeper, planned, faults = Sweeper(plan), _headers(plan), Counter[str]()
+    sweeper, planned, faults = Sweeper(plan), _headers(plan, plan.record()), Counter[str]()
     with closing(Pluto(settings, "tx")) as radio:
         sender = Sender(radio, settings, planned)
         link = RadioLink(settings, sender, plan.experiment.seed, planned[0].experiment)
@@ -65,7 +65,7 @@ def receive(
             with closing(Pluto(settings, "rx")) as radio:
                 run_folder.begin(folder, record, True, plan.inputs)
                 with open_recorder(plan, folder, radio) as recorder:
-                    planned, live = _headers(plan), frames.Live()
+                    planned, live = _headers(plan, record), frames.Live()
                     progress("listening; start `semlink tx` now", 1, 1)
                     for frame in Listener(radio, settings, planned, wait_s):
                         recorder.add(frame)
@@ -101,9 +101,10 @@ def _plan(experiment: Experiment | str | Path) -> tuple[Plan, PlutoSettings]:
     return make_plan(experiment), experiment.link
 
 
-def _headers(plan: Plan) -> list[Header]:
+def _headers(plan: Plan, record: Record) -> list[Header]:
     """Of every frame, in the order in which `Sweeper` sends them."""
-    variants, shared = range(sum(len(entry.variants) for entry in plan.entries)), tag(plan)
+    variants = range(sum(len(entry.variants) for entry in plan.entries))
+    shared = tag(plan, record)
     planned: list[Header] = []
     snrs = plan.experiment.sweep.snr_db
     for batch, k, variant, snr_db in product(plan.batches, plan.rates, variants, snrs):

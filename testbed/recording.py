@@ -61,10 +61,9 @@ def open_recorder(plan: Plan, folder: Path, radio: Radio) -> Recorder:
     return Recorder(folder / CAPTURES, about)
 
 
-def tag(plan: Plan) -> int:
+def tag(plan: Plan, record: Record) -> int:
     """16 bits that stand for all that decides what is sent, and so must agree at the two ends."""
-    experiment, record = plan.experiment, plan.record()
-    link = experiment.link
+    experiment, link = plan.experiment, plan.experiment.link
     schemes: list[Any] = [
         [entry.settings.send_header, list(map(str, entry.variants))]
         if isinstance(entry.settings, BpgSettings)

@@ -9,7 +9,7 @@ from semlink.semantic.progress import Progress, silent
 from semlink.testbed import folder as run_folder
 from semlink.testbed.experiment import Experiment, load_experiment
 from semlink.testbed.plan import Plan, make_plan
-from semlink.testbed.results import Run
+from semlink.testbed.results import Record, Run
 
 
 def run(
@@ -27,11 +27,12 @@ def run(
     if not isinstance(experiment, Experiment):
         experiment = load_experiment(experiment)
     plan = make_plan(experiment)
-    with run_folder.claim(plan.record(), out, overwrite) as folder:
-        return _run(plan, folder, overwrite, progress)
+    record = plan.record()
+    with run_folder.claim(record, out, overwrite) as folder:
+        return _run(plan, record, folder, overwrite, progress)
 
 
-def _run(plan: Plan, folder: Path, overwrite: bool, progress: Progress) -> Run:
+def _run(plan: Plan, record: Record, folder: Path, overwrite: bool, progress: Progress) -> Run:
     # These take seconds to import, so they wait until the input is known to be good.
     from semlink.captures.trace import TraceLink
     from semlink.phy.link import Link
@@ -42,14 +43,14 @@ def _run(plan: Plan, folder: Path, overwrite: bool, progress: Progress) -> Run:
     from semlink.testbed.recording import open_recorder, tag
     from semlink.testbed.sweep import Sweeper
 
-    sweeper, record = Sweeper(plan), plan.record()
+    sweeper = Sweeper(plan)
     settings, seed = plan.experiment.link, plan.experiment.seed
     with ExitStack() as stack:
         link: Link
         source, keep = Source(), None
         if isinstance(settings, RadioSettings):
             radio = stack.enter_context(closing(open_radio(settings, seed)))
-            link = RadioLink(settings, Loop(radio, settings), seed, tag(plan))
+            link = RadioLink(settings, Loop(radio, settings), seed, tag(plan, record))
             source = Source(radio.describe(), radio.emulated)
         elif isinstance(settings, TraceSettings):
             link = trace = TraceLink(settings, seed)

@@ -10,12 +10,10 @@ from torch import Tensor
 from semlink.phy.link import Link, Reception, equalise
 from semlink.phy.radio.frame import NOT_RECORDED
 from semlink.phy.radio.link import RadioLink
-from semlink.semantic.scgir.scheme import ScGir
-from semlink.semantic.scheme import Scheme
-from semlink.semantic.settings import BpgSettings
 from semlink.testbed import frames
-from semlink.testbed.plan import Entry, Plan
+from semlink.testbed.plan import Plan
 from semlink.testbed.results import Arrays, Fate
+from semlink.testbed.schemes import build_schemes
 
 _SHOWN_IMAGES = 8
 _PLOTTED_IMAGES = 64
@@ -31,7 +29,7 @@ class Sweeper:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.schemes = [scheme for entry in plan.entries for scheme in _schemes(entry)]
+        self.schemes = [scheme for entry in plan.entries for scheme in build_schemes(entry)]
         self.on_too_large: Callable[[int, int, list[int]], None] = lambda variant, k, images: None
         """Called before they are sent, with the images that a variant cannot fit in k."""
         if len(plan.data.images):  # whatever cannot be loaded fails now, before any work
@@ -141,13 +139,3 @@ class Sweeper:
                 fates[rows] = Fate.NOT_RECORDED
             out["frames"] = np.concatenate([out["frames"], frames.log(link.frames)])
         out["fates"][:, *point] = fates
-
-
-def _schemes(entry: Entry) -> list[Scheme]:
-    settings = entry.settings
-    if not isinstance(settings, BpgSettings):
-        return [ScGir(entry.model, getattr(torch, settings.precision))]
-    from semlink.semantic.bpg.scheme import Bpg, PictureCoder
-
-    coder = PictureCoder(entry.model, settings.send_header)
-    return [Bpg(coder, pair, settings.decoder, settings.iterations) for pair in settings.candidates]

@@ -17,6 +17,7 @@ MAY_IMPORT = {
     "phy": set(),
     "semantic": {"phy"},
     "captures": {"phy"},
+    "scheduler": set(),
     "testbed": {"phy", "semantic", "captures"},
 }
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

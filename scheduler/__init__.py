@@ -1,0 +1,1 @@
+"""The scheduler: the system model, its exact optimum, and DDPG-EI."""

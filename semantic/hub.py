@@ -17,6 +17,7 @@ _MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
 _STD = torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
 _IMAGES_PER_FILE = 1000
 _IMAGES_PER_CALL = 4  # more would spill out of a CPU's cache
+_IMAGES_PER_GPU_CALL = 256
 
 
 class HubBackbone(nn.Module):
@@ -49,7 +50,7 @@ class HubBackbone(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         tokens = []
-        for few in images.split(_IMAGES_PER_CALL):
+        for few in images.split(_IMAGES_PER_CALL if images.is_cpu else _IMAGES_PER_GPU_CALL):
             large = F.interpolate(few, (self.pixels, self.pixels), mode="bicubic").clamp(0, 1)
             pixels = (large - _MEAN.to(large)) / _STD.to(large)
             tokens.append(self.model(pixel_values=pixels.to(self.model.dtype)).pooler_output)

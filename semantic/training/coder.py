@@ -14,8 +14,8 @@ from semlink.semantic.card import SENDER_WEIGHTS
 from semlink.semantic.hub import HubBackbone
 from semlink.semantic.scgir.coder import Coder
 from semlink.semantic.training.examples import Examples
-from semlink.semantic.training.features import outputs
-from semlink.semantic.training.loop import Figures, Job
+from semlink.semantic.training.features import neighbour_means, outputs
+from semlink.semantic.training.loop import Figures, Job, Step
 from semlink.semantic.training.recipe import CoderRecipe, validation_snr_db
 
 _RATES_PER_BATCH = 8
@@ -40,7 +40,8 @@ def train_coder(
     """Each batch is sent at eight rates, spread evenly in log k, and each image at its own SNR."""
     lowest, highest = rate_range(recipe, examples)
     train, validation = examples.split()
-    latents = _latents(encoder, examples, recipe, job)
+    latents = _latents(encoder, examples, recipe, job).to(job.device)
+    means = neighbour_means(latents[0, train], recipe.neighbours) if recipe.neighbours else None
     coder = (start or _new_coder(latents[0, train], examples, recipe, job)).to(job.device)
     for name, weight in coder.named_parameters():
         weight.requires_grad_(not (recipe.keep_sender and name.split(".")[0] in SENDER_WEIGHTS))
@@ -67,11 +68,11 @@ def train_coder(
             rebuilt: Tensor = coder.receiver(torch.cat(evidence)).float()
         return rebuilt
 
-    def objective(batch: Tensor, generator: torch.Generator) -> tuple[Tensor, Figures]:
+    def objective(batch: Tensor, generator: torch.Generator) -> Step:
         def below(limit: int, count: int) -> Tensor:
             return torch.randint(limit, (count,), generator=generator)
 
-        whole = latents[below(len(latents), len(batch)), train[batch]].to(job.device)
+        whole = latents[below(len(latents), len(batch)), train[batch]]
         kept = (torch.rand(whole.shape, generator=generator) >= recipe.dropout).to(job.device)
         sent = coder.centre + (whole - coder.centre) * kept / (1 - recipe.dropout)
         count = min(_RATES_PER_BATCH, len(batch))
@@ -87,11 +88,11 @@ def train_coder(
         loss = F.cross_entropy(logits, examples.labels[train[batch]].to(job.device))
         if recipe.labels:
             return loss, {}
-        error = F.mse_loss(rebuilt, coder.standardise(whole))
-        return loss + error, {"latent_error": error.item()}
+        error = F.mse_loss(rebuilt, coder.standardise(whole if means is None else means[batch]))
+        return loss + error, {"latent_error": error}
 
     def validate() -> Figures:
-        sent = latents[0, validation].to(job.device)
+        sent = latents[0, validation]
         snr_db = torch.full((len(sent),), validation_snr_db(*recipe.snr_db))
         figures = {}
         for wanted in (8, math.floor(0.1 * examples.images[0].numel())):
@@ -109,7 +110,7 @@ def _new_coder(latents: Tensor, examples: Examples, recipe: CoderRecipe, job: Jo
         coder = Coder(recipe.shape, latents.shape[1], len(examples.classes))
     # Rounded as they will be stored, since the first layer magnifies any change in them.
     coder.centre.copy_(latents.mean(0).half())
-    coder.scale.copy_((latents - coder.centre).square().mean().sqrt().clamp(min=1e-4).half())
+    coder.scale.copy_((latents.cpu() - coder.centre).square().mean().sqrt().clamp(min=1e-4).half())
     return coder
 
 

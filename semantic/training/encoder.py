@@ -10,9 +10,10 @@ from semlink.semantic.architecture import Hub
 from semlink.semantic.backbones import LATENT, ConvBackbone
 from semlink.semantic.batches import to_float
 from semlink.semantic.scgir.loss import cross_correlation, cross_correlation_loss, projector
-from semlink.semantic.training.loop import Figures, Job
+from semlink.semantic.training.features import neighbour_means
+from semlink.semantic.training.loop import Figures, Job, Step
 from semlink.semantic.training.recipe import EncoderRecipe
-from semlink.semantic.training.views import random_view
+from semlink.semantic.training.views import mixed, random_view
 
 _CORNER = 10
 
@@ -35,27 +36,33 @@ def train_encoder(
         backbone = ConvBackbone(recipe.backbone, images.shape[1])
         network = nn.Sequential(backbone, projector(widths))
         if targets is not None:
-            targets = _smoothed(targets, recipe.neighbours)
+            targets = targets.to(job.device)
+            if recipe.neighbours:
+                targets = (targets + neighbour_means(targets, recipe.neighbours)) / 2
             network.append(nn.Linear(widths[-1], targets.shape[1]))
     network.to(job.device)
+    images = images.to(job.device)
 
     def projections(batch: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        pictures = to_float(images[batch].to(job.device))
-        views = recipe.views(job.done)
+        batch = batch.to(job.device, non_blocking=True)
+        pictures, views = to_float(images[batch]), recipe.views(job.done)
         first = random_view(pictures, views[0], generator)
         if targets is not None:
+            second = targets[batch]
+            if recipe.mix:
+                first, second = mixed(first, second, recipe.mix, generator)
             with job.autocast():
-                return network(first).float(), targets[batch].to(job.device)
+                return network(first).float(), second
         second = random_view(pictures, views[1], generator)
         with job.autocast():
             return network(first).float(), network(second).float()
 
-    def objective(batch: Tensor, generator: torch.Generator) -> tuple[Tensor, Figures]:
+    def objective(batch: Tensor, generator: torch.Generator) -> Step:
         first, second = projections(batch, generator)
         with torch.no_grad():
             cosine = F.cosine_similarity(first - first.mean(0), second - second.mean(0)).mean()
         loss = cross_correlation_loss(first, second, recipe.off_diagonal_weight)
-        return loss, {"cosine": cosine.item()}
+        return loss, {"cosine": cosine}
 
     @torch.no_grad()
     def corner(trained: bool) -> list[list[float]]:
@@ -73,16 +80,3 @@ def train_encoder(
     before = corner(trained=False)
     job.fit(network, recipe, len(images), objective, lambda: probe(backbone))
     return backbone, {"before": before, "after": corner(trained=True)}
-
-
-def _smoothed(targets: Tensor, neighbours: int) -> Tensor:
-    """Each target, half and half with the mean of its nearest neighbours by cosine."""
-    if not neighbours:
-        return targets
-    directions = F.normalize(targets - targets.mean(0))
-    count = min(neighbours + 1, len(targets))
-    means = [
-        targets[(some @ directions.T).topk(count).indices[:, 1:]].mean(1)
-        for some in directions.split(512)
-    ]
-    return (targets + torch.cat(means)) / 2

@@ -1,8 +1,9 @@
 """The training loop that every network shares: seeded by step, checkpointed, resumable."""
 
+import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,8 +22,10 @@ from semlink.semantic.training.recipe import Schedule
 CHECKPOINT_EVERY_S = 30.0
 
 Figures = dict[str, float]
-Objective = Callable[[Tensor, torch.Generator], tuple[Tensor, Figures]]
-"""From a batch's image numbers and a generator: the loss, and other figures to log."""
+Step = tuple[Tensor, Mapping[str, Tensor | float]]
+"""The loss, and other figures to log. Tensors spare a GPU from being waited for at each step."""
+Objective = Callable[[Tensor, torch.Generator], Step]
+"""From a batch's image numbers and a generator."""
 
 
 @dataclass
@@ -97,7 +100,8 @@ class Job:
         size = min(schedule.batch_size, images)
         per_epoch = images // size
         steps = schedule.epochs * per_epoch
-        first, sums = self._resume(network, optimiser)
+        first, resumed = self._resume(network, optimiser)
+        sums: dict[str, Tensor | float] = {**resumed}
         norms = [m for m in network.modules() if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d)]
         saved_s = self.seconds
         for step in range(first, steps):
@@ -109,25 +113,30 @@ class Job:
                 order = torch.randperm(images, generator=self.generator("order", epoch))
                 network.train()
             loss, figures = objective(order[batch * size :][:size], self.generator("step", step))
-            if not loss.isfinite():
-                raise InputError(f"the {self.name}'s loss diverged; lower its learning_rate")
             optimiser.step(loss, step, steps)
-            for name, value in {"loss": loss.item(), **figures}.items():
-                sums[name] += value / per_epoch
+            for name, value in {"loss": loss, **figures}.items():
+                sums[name] = (
+                    sums.get(name, 0) + torch.as_tensor(value).detach().double() / per_epoch
+                )
             if batch + 1 == per_epoch:
                 network.eval()
                 with torch.no_grad():
-                    row = {"epoch": epoch + 1, **sums, **validate()}
+                    row = {"epoch": epoch + 1, **self._read(sums), **validate()}
                 self.history.append({name: round(value, 5) for name, value in row.items()})
                 sums.clear()
             if self.seconds - saved_s >= CHECKPOINT_EVERY_S or step + 1 == steps:
-                self._save(network, optimiser, step + 1, sums)
+                self._save(network, optimiser, step + 1, self._read(sums))
                 saved_s = self.seconds
             latest = self.history[-1] if self.history else {}
             note = ", ".join(f"{name} {value:.4g}" for name, value in latest.items())
             self.progress(self.name, step + 1, steps, note)
         self.done = 1.0
         network.eval()
+
+    def _read(self, sums: Mapping[str, Tensor | float]) -> Figures:
+        if not math.isfinite(sums.get("loss", 0)):
+            raise InputError(f"the {self.name}'s loss diverged; lower its learning_rate")
+        return {name: float(value) for name, value in sums.items()}
 
     def _save(self, network: nn.Module, optimiser: Optimiser, step: int, sums: Figures) -> None:
         tensors = {f"network/{name}": value for name, value in network.state_dict().items()}
@@ -137,7 +146,7 @@ class Job:
 
     def _resume(self, network: nn.Module, optimiser: Optimiser) -> tuple[int, Figures]:
         if not self.checkpoint.exists():
-            return 0, defaultdict(float)
+            return 0, {}
         self.check_checkpoint()
         tensors, notes = read_tensors(self.checkpoint)
         groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
@@ -148,4 +157,4 @@ class Job:
         optimiser.restore(groups["optimiser"])
         self.history = notes["history"]
         self._started -= notes["seconds"]
-        return notes["step"], defaultdict(float, notes["sums"])
+        return notes["step"], notes["sums"]

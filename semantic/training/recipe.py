@@ -29,6 +29,7 @@ from semlink.semantic.architecture import (
 
 NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Positive, Field(le=1)]
+Neighbours = Annotated[Integer, Field(ge=0, le=1000)]
 LinkSettings = Annotated[
     SimulatedSettings | TraceSettings,
     Field(discriminator="kind"),
@@ -96,8 +97,10 @@ class EncoderRecipe(Schedule):
     backbone: Backbone = Compact()
     teacher: Hub | None = None
     """Eq. 10's second encoder, frozen. It sees the whole, unaltered image."""
-    neighbours: Annotated[Integer, Field(ge=0, le=100)] = 0
+    neighbours: Neighbours = 0
     """Average each teacher target with the mean of its nearest neighbours."""
+    mix: Probability = 0.0
+    """The chance that a view is mixed with another image's, and its teacher target likewise."""
     projector: tuple[Width, ...] = (512, 1024, 2048)
     off_diagonal_weight: NonNegative = 5e-4
     first_view: View = TABLE_II[0]
@@ -118,8 +121,9 @@ class EncoderRecipe(Schedule):
             raise ValueError(f"{min(others)} has no effect: this {frozen} is used untrained")
         if self.teacher and "second_view" in self.model_fields_set:
             raise ValueError("second_view has no effect: a teacher sees the unaltered image")
-        if self.neighbours and not self.teacher:
-            raise ValueError("neighbours needs a teacher")
+        for key in ("neighbours", "mix"):
+            if getattr(self, key) and not self.teacher:
+                raise ValueError(f"{key} needs a teacher")
         if not self.projector and not self.teacher:
             raise ValueError("projector needs at least one layer")
         return self
@@ -132,6 +136,8 @@ class CoderRecipe(Schedule):
     learning_rate: Share = 2e-3
     labels: StrictBool = True
     """False trains the coder to rebuild the latent, so that only the head knows the task."""
+    neighbours: Neighbours = 0
+    """Without labels, rebuild the mean of the latent's nearest neighbours in place of itself."""
     model: str | None = None
     """Start from this model's coder and head, in place of a new `shape`."""
     keep_sender: StrictBool = False
@@ -154,6 +160,8 @@ class CoderRecipe(Schedule):
                 raise ValueError(f"{key} must be [lowest, highest]")
         if self.model and "shape" in self.model_fields_set:
             raise ValueError("shape has no effect: the coder keeps that of its model")
+        if self.neighbours and self.labels:
+            raise ValueError("neighbours has no effect unless labels = false")
         if self.keep_sender and not self.model:
             raise ValueError("keep_sender needs a model to start from")
         return self

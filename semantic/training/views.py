@@ -8,7 +8,8 @@ from torch import Tensor
 from semlink.semantic.training.recipe import View
 
 _RGB_TO_YIQ = torch.tensor([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
-_VALUES_A_PIECE = 2**18  # what stays in a processor's cache
+_YIQ_TO_RGB = _RGB_TO_YIQ.inverse()
+_VALUES_A_PIECE = 2**18  # what stays in a CPU's cache
 
 
 class _Dice:
@@ -19,7 +20,7 @@ class _Dice:
 
     def uniform(self, low: float = 0, high: float = 1) -> Tensor:
         draws = torch.rand(self.count, 1, 1, 1, generator=self.generator)
-        return (low + (high - low) * draws).to(self.device)
+        return (low + (high - low) * draws).to(self.device, non_blocking=True)
 
     def chance(self, probability: float) -> Tensor:
         return self.uniform() < probability
@@ -27,8 +28,25 @@ class _Dice:
 
 def random_view(images: Tensor, view: View, generator: torch.Generator) -> Tensor:
     """Crop, flip, jitter, grey, blur, solarise and erase float `[images, C, H, W]` in [0, 1]."""
-    pieces = images.split(max(1, _VALUES_A_PIECE // images[0].numel()))
-    return torch.cat([_view(piece, view, _Dice(piece, generator)) for piece in pieces])
+    size = max(1, _VALUES_A_PIECE // images[0].numel()) if images.is_cpu else len(images)
+    return torch.cat([_view(piece, view, _Dice(piece, generator)) for piece in images.split(size)])
+
+
+def mixed(
+    images: Tensor, targets: Tensor, chance: float, generator: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    """Mix some images with the one before, and their targets `[images, width]` in proportion.
+
+    Half of them are blended, and the others have a rectangle pasted in.
+    """
+    dice, (height, width) = _Dice(images, generator), images.shape[2:]
+    share = dice.uniform(0, 0.5) * dice.chance(chance)
+    pasted = _band(height, share.sqrt(), dice).mT & _band(width, share.sqrt(), dice)
+    weight = torch.where(dice.chance(0.5), share, pasted)
+    return (
+        images.lerp(images.roll(1, 0), weight),
+        targets.lerp(targets.roll(1, 0), weight.mean((2, 3))),
+    )
 
 
 def _view(images: Tensor, view: View, dice: _Dice) -> Tensor:
@@ -77,7 +95,7 @@ def _blur_matrix(side: int, sigma: Tensor) -> Tensor:
     return exponent.clamp(min=-30).softmax(3)  # denormal weights would be slow
 
 
-def _band(side: int, share: float, dice: _Dice) -> Tensor:
+def _band(side: int, share: float | Tensor, dice: _Dice) -> Tensor:
     offset = torch.arange(side, device=dice.device) + 0.5 - dice.uniform(0, side)
     return offset.abs() < share * side / 2
 
@@ -85,7 +103,9 @@ def _band(side: int, share: float, dice: _Dice) -> Tensor:
 def _luma(images: Tensor) -> Tensor:
     if images.shape[1] == 1:
         return images
-    return (images * _RGB_TO_YIQ[0].to(images).view(3, 1, 1)).sum(1, keepdim=True)
+    return (images * _RGB_TO_YIQ[0].to(images, non_blocking=True).view(3, 1, 1)).sum(
+        1, keepdim=True
+    )
 
 
 def _jitter(images: Tensor, view: View, dice: _Dice) -> Tensor:
@@ -105,5 +125,5 @@ def _jitter(images: Tensor, view: View, dice: _Dice) -> Tensor:
     chroma[:, 0, 0] = 1
     chroma[:, 1, 1] = chroma[:, 2, 2] = turn.real
     chroma[:, 1, 2], chroma[:, 2, 1] = -turn.imag, turn.imag
-    to_yiq = _RGB_TO_YIQ.to(images)
-    return (to_yiq.inverse() @ chroma @ to_yiq @ images.flatten(2)).view_as(images).clamp(0, 1)
+    to_yiq, to_rgb = (matrix.to(images, non_blocking=True) for matrix in (_RGB_TO_YIQ, _YIQ_TO_RGB))
+    return (to_rgb @ chroma @ to_yiq @ images.flatten(2)).view_as(images).clamp(0, 1)

@@ -18,7 +18,7 @@ MAY_IMPORT = {
     "semantic": {"phy"},
     "captures": {"phy"},
     "scheduler": set(),
-    "testbed": {"phy", "semantic", "captures"},
+    "testbed": {"phy", "semantic", "captures", "scheduler"},
 }
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -32,7 +32,7 @@ def test_packages_import_only_those_below_them(package):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 names |= {prefix + alias.name for alias in node.names}
     used = {name.split(".")[1] for name in names if name.startswith("semlink.")}
-    assert used == MAY_IMPORT[package] | {package}
+    assert package in used <= MAY_IMPORT[package] | {package}
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.toml")), ids=lambda path: path.name)

@@ -1,0 +1,1 @@
+"""The learned rivals that SC-GIR is compared with, and two bounds."""

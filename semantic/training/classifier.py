@@ -1,4 +1,4 @@
-"""Trains the classifier that judges decoded pictures, on clean and on BPG-compressed ones."""
+"""Trains the classifier that judges decoded pictures, on clean, BPG-compressed and noisy ones."""
 
 import torch
 import torch.nn.functional as F
@@ -8,6 +8,7 @@ from semlink.semantic.architecture import Compact, ResNet34
 from semlink.semantic.backbones import classifier
 from semlink.semantic.batches import to_float
 from semlink.semantic.bpg.budget import QPS, Compressor
+from semlink.semantic.rivals.linear import analogue_pictures
 from semlink.semantic.training.examples import Examples
 from semlink.semantic.training.features import outputs
 from semlink.semantic.training.loop import Figures, Job
@@ -28,7 +29,8 @@ def train_classifier(
     """Train from new weights, or from the backbone `start`."""
     train, validation = examples.split()
     copies = [_compressed(examples.images, job, copy + 1) for copy in range(recipe.copies)]
-    versions = torch.stack([examples.images, *copies])
+    versions = torch.stack([examples.images, *copies]).to(job.device)
+    labels = examples.labels.to(job.device)
     with job.initialising():
         network = classifier(architecture, examples.images.shape[1], len(examples.classes))
     if start is not None:
@@ -37,13 +39,20 @@ def train_classifier(
 
     def objective(batch: Tensor, generator: torch.Generator) -> tuple[Tensor, Figures]:
         version = torch.randint(1, len(versions), batch.shape, generator=generator)
-        version *= torch.rand(batch.shape, generator=generator) >= recipe.clean
-        pictures = to_float(versions[version, train[batch]].to(job.device))
+        draw = torch.rand(batch.shape, generator=generator)
+        version *= draw >= recipe.clean + recipe.analogue
+        rows, version, analogue = (
+            part.to(job.device, non_blocking=True)
+            for part in (train[batch], version, draw < recipe.analogue)
+        )
+        pictures = to_float(versions[version, rows])
+        pictures = analogue_pictures(pictures, generator).where(
+            analogue.view(-1, 1, 1, 1), pictures
+        )
         pictures = random_view(pictures, recipe.view, generator)
         with job.autocast():
             logits = network(pictures).float()
-        labels = examples.labels[train[batch]].to(job.device)
-        return F.cross_entropy(logits, labels, label_smoothing=0.1), {}
+        return F.cross_entropy(logits, labels[rows], label_smoothing=0.1), {}
 
     def validate() -> Figures:
         clean, compressed = (outputs(network, images, job) for images in versions[:2, validation])

@@ -173,7 +173,7 @@ def validation_snr_db(lowest: float, highest: float) -> float:
 
 
 class ClassifierRecipe(Schedule):
-    """`[classifier]`: the judge of decoded pictures, trained on clean and BPG pictures."""
+    """`[classifier]`: the judge of decoded pictures, trained on clean and damaged ones."""
 
     backbone: TrainableBackbone = Compact()
     from_encoder: StrictBool = False
@@ -183,6 +183,14 @@ class ClassifierRecipe(Schedule):
     """BPG copies of each image, each at its own random quality."""
     clean: Probability = 0.3
     """The share of pictures that are shown uncompressed."""
+    analogue: Probability = 0.25
+    """The share that are shown as an analogue link leaves them. The rest are BPG copies."""
+
+    @model_validator(mode="after")
+    def _shares(self) -> Self:
+        if self.clean + self.analogue > 1:
+            raise ValueError("clean and analogue add up to more than 1")
+        return self
 
 
 class Recipe(Settings):

@@ -11,6 +11,7 @@ from safetensors import safe_open
 from semlink.phy.errors import InputError
 from semlink.phy.settings import Count, Settings
 from semlink.semantic.architecture import Backbone, CoderShape, Hub, TrainableBackbone
+from semlink.semantic.rivals.shapes import RivalKind, RivalShape
 from semlink.semantic.storage import read_versioned
 
 BUNDLED = Path(__file__).parent / "bundled"
@@ -19,7 +20,7 @@ CARD = "card.json"
 SENDER_WEIGHTS = ("centre", "scale", "sender", "log_gain")
 """The parts of a coder that shape what is sent."""
 
-PartName = Literal["encoder", "coder", "classifier"]
+PartName = Literal["encoder", "coder", "classifier", RivalKind]
 
 
 class Part(Settings):
@@ -59,6 +60,17 @@ class ClassifierPart(Part):
     teacher: Hub | None = None
 
 
+class RivalPart(Part):
+    architecture: RivalShape
+    k: tuple[Count, Count]
+    """The lowest and highest that it was trained at."""
+    judge: str | None = None
+    """The model whose classifier judges its pictures, if not its own: a bundled name, or a
+    folder relative to the card."""
+    guide_sha256: str | None = None
+    """Of the classifier that it was trained through, if any."""
+
+
 class Card(Settings):
     """The contents of `card.json`."""
 
@@ -68,6 +80,10 @@ class Card(Settings):
     encoder: EncoderPart | None = None
     coder: CoderPart | None = None
     classifier: ClassifierPart | None = None
+    deepjscc: RivalPart | None = None
+    semcc: RivalPart | None = None
+    semre: RivalPart | None = None
+    deepsc: RivalPart | None = None
 
 
 @dataclass(frozen=True)
@@ -95,6 +111,15 @@ class Model:
         encoder, coder = self.card.encoder, self.card.coder
         if "coder" in names and encoder and coder and coder.encoder_sha256 != encoder.sha256:
             raise InputError(f"model {self.name}'s coder was trained for another encoder")
+
+    def check_judges(self, other: Card) -> None:
+        """Refuse to judge the pictures of a model for other images or classes."""
+        card = self.card
+        if (card.image_shape, len(card.classes)) != (other.image_shape, len(other.classes)):
+            raise InputError(
+                f"the judge {self.name} takes {len(card.classes)} classes of shape "
+                f"{card.image_shape}, not {len(other.classes)} of shape {other.image_shape}"
+            )
 
     def sender_sha256(self) -> str:
         """Stands for the encoder and the coder's sending half. Models that share it send alike."""

@@ -8,7 +8,9 @@ from torch import nn
 from semlink.phy.errors import InputError
 from semlink.semantic.architecture import Hub
 from semlink.semantic.backbones import ConvBackbone, classifier
-from semlink.semantic.card import CARD, Model, Part
+from semlink.semantic.card import CARD, Model, Part, RivalPart
+from semlink.semantic.rivals.autoencoder import Autoencoder
+from semlink.semantic.rivals.shapes import RivalKind
 from semlink.semantic.scgir.coder import Coder
 from semlink.semantic.storage import read_tensors
 
@@ -42,13 +44,22 @@ def load_coder(model: Model) -> Coder:
     return _filled(network, model, part)
 
 
-def load_classifier(model: Model) -> nn.Module:
+def load_classifier(model: Model) -> nn.Sequential:
     """The judge of decoded pictures: float images in [0, 1] to logits."""
     model.require("classifier")
     card, part = model.card, model.card.classifier
     assert part is not None
     with torch.device("meta"):
         network = classifier(part.architecture, card.image_shape[0], len(card.classes))
+    return _filled(network, model, part)
+
+
+def load_rival(model: Model, kind: RivalKind) -> Autoencoder:
+    """A learned rival's encoder and decoder."""
+    model.require(kind)
+    part: RivalPart = getattr(model.card, kind)
+    with torch.device("meta"):
+        network = Autoencoder(part.architecture, model.card.image_shape, part.k[1])
     return _filled(network, model, part)
 
 

@@ -9,6 +9,7 @@ from semlink.phy.errors import InputError
 from semlink.phy.settings import Count, Settings, SimulatedSettings, TraceSettings
 from semlink.semantic.card import Model, PartName
 from semlink.semantic.progress import Progress, silent
+from semlink.semantic.rivals.shapes import RIVALS
 from semlink.semantic.training.recipe import Recipe
 from semlink.testbed.results import RECORD
 from semlink.testbed.settings_file import load
@@ -44,13 +45,14 @@ def train(
     if Path(training.out, RECORD).exists():
         raise InputError(f"{training.out} holds a run; choose another folder for the model")
 
-    if coder := training.coder:
-        links = [
-            complete_trace(link, coder.snr_db[1]) if isinstance(link, TraceSettings) else link
-            for link in coder.links
-        ]
-        coder = coder.model_copy(update={"links": tuple(links)})
-        training = training.model_copy(update={"coder": coder})
+    for name in ("coder", *RIVALS):
+        if part := getattr(training, name):
+            links = [
+                complete_trace(link, part.snr_db[1]) if isinstance(link, TraceSettings) else link
+                for link in part.links
+            ]
+            part = part.model_copy(update={"links": tuple(links)})
+            training = training.model_copy(update={name: part})
 
     import torch
 

@@ -18,7 +18,8 @@ def to_planes(spectrum: Tensor, height: int, width: int) -> Tensor:
     """The inverse of `to_spectrum`."""
     device = spectrum.device
     grid = spectrum.index_select(-1, _orders(height, width, device)[1]).unflatten(-1, (height, -1))
-    return cosines(height, device).T @ grid @ cosines(width, device)
+    planes: Tensor = cosines(height, device).T @ grid @ cosines(width, device)
+    return planes
 
 
 @lru_cache(maxsize=16)

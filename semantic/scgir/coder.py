@@ -64,7 +64,7 @@ class Coder(nn.Module):
             torch.view_as_real(matched * shrink).flatten(1),
             precision * shrink / 2,
             4 * _rate_features(torch.full((images,), k, device=symbols.device)),
-            4 * _hats((snr_db + 20) / 5, _SNR_KNOTS),
+            4 * hats((snr_db + 20) / 5, _SNR_KNOTS),
         ]
         return torch.cat(features, 1)
 
@@ -92,10 +92,10 @@ def _perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
 
 
 def _rate_features(k: Tensor) -> Tensor:
-    return _hats(k.float().log2(), _RATE_KNOTS)
+    return hats(k.float().log2(), _RATE_KNOTS)
 
 
-def _hats(position: Tensor, knots: int) -> Tensor:
+def hats(position: Tensor, knots: int) -> Tensor:
     """Linear interpolation weights `[images, knots]`, flat beyond the first and last knot."""
     distance = position.clamp(0, knots - 1)[:, None] - torch.arange(knots, device=position.device)
     return (1 - distance.abs()).clamp(min=0)

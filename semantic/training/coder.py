@@ -16,12 +16,12 @@ from semlink.semantic.scgir.coder import Coder
 from semlink.semantic.training.examples import Examples
 from semlink.semantic.training.features import neighbour_means, outputs
 from semlink.semantic.training.loop import Figures, Job, Step
-from semlink.semantic.training.recipe import CoderRecipe, validation_snr_db
+from semlink.semantic.training.recipe import CoderRecipe, LinkedSchedule, validation_snr_db
 
 _RATES_PER_BATCH = 8
 
 
-def rate_range(recipe: CoderRecipe, examples: Examples) -> tuple[int, int]:
+def rate_range(recipe: LinkedSchedule, examples: Examples) -> tuple[int, int]:
     """The lowest and highest k to train at."""
     lowest, highest = recipe.k or (1, min(max(2, round(0.6 * examples.images[0].numel())), MAX_K))
     if any(highest <= (link.pilots or 1) for link in recipe.links if link.csi == "pilot"):

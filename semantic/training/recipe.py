@@ -26,6 +26,7 @@ from semlink.semantic.architecture import (
     TrainableBackbone,
     Width,
 )
+from semlink.semantic.rivals.shapes import Plain, Residual, RivalShape, Transformer
 
 NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Positive, Field(le=1)]
@@ -129,7 +130,24 @@ class EncoderRecipe(Schedule):
         return self
 
 
-class CoderRecipe(Schedule):
+class LinkedSchedule(Schedule):
+    """For a network that is trained through links."""
+
+    links: Annotated[tuple[LinkSettings, ...], Field(min_length=1)] = (SimulatedSettings(),)
+    snr_db: tuple[SnrDb, SnrDb] = (-5.0, 20.0)
+    k: tuple[ChannelUses, ChannelUses] | None = None
+    """The range of rates; by default from 1 to 0.6·n."""
+    view: View = LIGHT
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        for key, ends in (("snr_db", self.snr_db), ("k", self.k)):
+            if ends and ends[0] > ends[1]:
+                raise ValueError(f"{key} must be [lowest, highest]")
+        return self
+
+
+class CoderRecipe(LinkedSchedule):
     """`[coder]`: the channel coder and the task head, on the frozen encoder's latents."""
 
     batch_size: Annotated[Integer, Field(ge=2, le=65536)] = 512
@@ -143,21 +161,13 @@ class CoderRecipe(Schedule):
     keep_sender: StrictBool = False
     """Train only the receiver and the head, so that the model still decodes `model`'s captures."""
     shape: CoderShape = CoderShape()
-    links: Annotated[tuple[LinkSettings, ...], Field(min_length=1)] = (SimulatedSettings(),)
-    snr_db: tuple[SnrDb, SnrDb] = (-5.0, 20.0)
-    k: tuple[ChannelUses, ChannelUses] | None = None
-    """The range of rates; by default from 1 to 0.6·n."""
-    view: View = LIGHT
     copies: Annotated[Integer, Field(ge=0, le=64)] = 2
     """Altered copies of each image that are encoded, beside the image itself."""
     dropout: Annotated[Number, Field(ge=0, lt=1)] = 0.0
     """The share of each latent that is hidden from the coder in training."""
 
     @model_validator(mode="after")
-    def _ordered(self) -> Self:
-        for key, ends in (("snr_db", self.snr_db), ("k", self.k)):
-            if ends and ends[0] > ends[1]:
-                raise ValueError(f"{key} must be [lowest, highest]")
+    def _consistent(self) -> Self:
         if self.model and "shape" in self.model_fields_set:
             raise ValueError("shape has no effect: the coder keeps that of its model")
         if self.neighbours and self.labels:
@@ -193,6 +203,40 @@ class ClassifierRecipe(Schedule):
         return self
 
 
+class RivalRecipe(LinkedSchedule):
+    """`[deepjscc]`: an autoencoder, trained through links to rebuild the picture."""
+
+    learning_rate: Share = 1.2e-3
+    weight_decay: Annotated[NonNegative, Field(le=1)] = 0.05
+    shape: RivalShape = Plain()
+    judge: str | None = None
+    """The model whose classifier judges the pictures; by default, the one being made."""
+    snr_db: tuple[SnrDb, SnrDb] = (0.0, 20.0)
+
+
+class DeepScRecipe(RivalRecipe):
+    """`[deepsc]`: the same, with transformers."""
+
+    shape: RivalShape = Transformer()
+
+
+class ContrastiveRecipe(RivalRecipe):
+    """`[semre]`: α·distortion + (1 - α)·InfoNCE, where α = k/n."""
+
+    shape: RivalShape = Residual()
+    temperature: Positive = 0.1
+    least_alpha: Probability = 0.5
+    """A floor under α."""
+
+
+class SemCcRecipe(ContrastiveRecipe):
+    """`[semcc]`: the same through the judge, and then with its cross-entropy for InfoNCE."""
+
+    least_alpha: Probability = 0.3
+    second_stage: Probability = 0.6
+    """The share of the steps, at the end, that use the cross-entropy and so the labels."""
+
+
 class Recipe(Settings):
     """The parts to train, and how."""
 
@@ -202,3 +246,7 @@ class Recipe(Settings):
     encoder: EncoderRecipe | None = None
     coder: CoderRecipe | None = None
     classifier: ClassifierRecipe | None = None
+    deepjscc: RivalRecipe | None = None
+    semcc: SemCcRecipe | None = None
+    semre: ContrastiveRecipe | None = None
+    deepsc: DeepScRecipe | None = None

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import os
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import nn
@@ -27,20 +29,24 @@ from semlink.semantic.card import (
     Model,
     Part,
     PartName,
+    RivalPart,
+    bundled_models,
     open_model,
 )
 from semlink.semantic.hub import HubBackbone
-from semlink.semantic.networks import load_coder, load_encoder
+from semlink.semantic.networks import load_classifier, load_coder, load_encoder
 from semlink.semantic.progress import Progress, silent
+from semlink.semantic.rivals.shapes import RIVALS, RivalKind
+from semlink.semantic.rivals.training import train_rival
 from semlink.semantic.storage import write_tensors
 from semlink.semantic.training.coder import rate_range, train_coder
 from semlink.semantic.training.encoder import train_encoder
 from semlink.semantic.training.examples import Examples
 from semlink.semantic.training.features import neighbour_probe
 from semlink.semantic.training.loop import Job
-from semlink.semantic.training.recipe import Recipe
+from semlink.semantic.training.recipe import Recipe, RivalRecipe, SemCcRecipe
 
-_ORDER: tuple[PartName, ...] = ("encoder", "coder", "classifier")
+_ORDER: tuple[PartName, ...] = get_args(PartName)
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,12 @@ class Trainer:
     def _train(self, names: list[PartName], overwrite: bool) -> None:
         for name in () if overwrite else names:
             self._is_finished(name)  # so that any refusal comes before any work
-        makers = {"encoder": self._encoder, "coder": self._coder, "classifier": self._classifier}
+        makers: dict[PartName, Callable[[Job], Part]] = {
+            "encoder": self._encoder,
+            "coder": self._coder,
+            "classifier": self._classifier,
+            **{kind: partial(self._rival, kind) for kind in RIVALS},
+        }
         for name in names:
             job = self._job(name)
             if overwrite:
@@ -105,6 +116,15 @@ class Trainer:
             raise InputError(f"{self.folder} has no encoder yet; train an [encoder] first")
         if fine_tuning and isinstance(encoder, Hub):
             raise InputError("classifier.from_encoder needs a compact or resnet34 encoder")
+        for rival in (getattr(recipe, kind) for kind in RIVALS if kind in names):
+            rate_range(rival, self.examples)
+            if rival.judge:
+                self._judge(rival)
+            elif not card.classifier and "classifier" not in names:
+                raise InputError(
+                    f"{self.folder} has no classifier to judge a rival's pictures; train a "
+                    "[classifier] first, or name a model that has one with `judge`"
+                )
 
     def _card(self) -> Card:
         channels, height, width = self.examples.images.shape[1:]
@@ -122,6 +142,8 @@ class Trainer:
         seen = [examples.images] if name == "encoder" else [examples.images, examples.labels]
         table: dict[str, Any] = getattr(self.recipe, name).model_dump(mode="json")
         data = {"data_sha256": fingerprint(*seen), "validation": examples.held_out}
+        if table.get("judge") and table["judge"] not in bundled_models():
+            table["judge"] = os.path.relpath(table["judge"], self.folder)
         if name == "coder" and (start := self._start()):
             data["start_sha256"] = start[1].sha256
         return table | data | {"seed": self.recipe.seed}
@@ -277,6 +299,28 @@ class Trainer:
         network = train_classifier(architecture, start, self.examples, recipe, job)
         record = self._record("classifier", job, network)
         return ClassifierPart(**record, **origin, labels_used=True, architecture=architecture)
+
+    def _judge(self, recipe: RivalRecipe) -> Model:
+        model = open_model(recipe.judge or self.folder)
+        model.require("classifier")
+        model.check_judges(self._card())
+        return model
+
+    def _rival(self, kind: RivalKind, job: Job) -> RivalPart:
+        recipe: RivalRecipe = getattr(self.recipe, kind)
+        judge, rates = self._judge(recipe), rate_range(recipe, self.examples)
+        assert judge.card.classifier is not None
+        links = [self.open_link(link, derive_seed(job.seed, "rival link")) for link in recipe.links]
+        network = train_rival(load_classifier(judge), links, rates, self.examples, recipe, job)
+        record, guided = self._record(kind, job, network), isinstance(recipe, SemCcRecipe)
+        return RivalPart(
+            **record,
+            labels_used=guided,
+            architecture=recipe.shape,
+            k=rates,
+            judge=record["recipe"]["judge"],
+            guide_sha256=judge.card.classifier.sha256 if guided else None,
+        )
 
 
 def _narrowed(tensor: torch.Tensor) -> torch.Tensor:

@@ -6,12 +6,15 @@ from itertools import count
 from pathlib import Path
 
 from semlink.phy.errors import InputError
+from semlink.semantic.rivals.shapes import RIVALS
 
 PAGE = "report.html"
 _FIGURES = (
     *("accuracy-vs-snr", "accuracy-vs-k", "delivery", "constellations", "samples"),
     *("encoder", "correlation", "coder", "classifier"),
+    *RIVALS,
     "recording",
+    "schedule",
 )
 
 

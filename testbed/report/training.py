@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from semlink.semantic.card import CoderPart, EncoderPart, Model, Part, PartName
+from semlink.semantic.card import CoderPart, EncoderPart, Model, Part, PartName, RivalPart
 from semlink.semantic.training.recipe import validation_snr_db
 from semlink.testbed.report.names import PAGE
 from semlink.testbed.report.page import embed, render
@@ -65,9 +65,12 @@ def _labelled(parts: dict[str, Any]) -> dict[str, Any]:
 
 def _series(part: Part) -> dict[str, list[float]]:
     series = {key: [row[key] for row in part.history] for key in part.history[0] if key != "epoch"}
-    if isinstance(part, CoderPart):
-        title = f"Accuracy at {validation_snr_db(*part.recipe['snr_db']):g} dB, k = "
-        return {key.replace("accuracy_k", title): values for key, values in series.items()}
+    if isinstance(part, CoderPart | RivalPart):
+        point = f" at {validation_snr_db(*part.recipe['snr_db']):g} dB, k = "
+        return {
+            key.replace("accuracy_k", f"Accuracy{point}").replace("psnr_db_k", f"PSNR{point}"): row
+            for key, row in series.items()
+        }
     if isinstance(part, EncoderPart):
         losses = series.pop("loss")
         return {"relative_loss": [loss / (losses[0] or 1) for loss in losses]} | series

@@ -29,7 +29,15 @@ class Dataset:
     """`[images, C, H, W]`, with one channel or three."""
     labels: NDArray[np.int64]
     classes: tuple[str, ...] | None
-    """The name of each label, if the files have them."""
+    """The name of each label, if the files have them. Empty for unlabelled images."""
+    masks: NDArray[np.uint8] | None = None
+    """For segmentation, each pixel's class or `VOID`: `[images, H, W]`. Then all labels are 0."""
+
+    def rows(self, batch: range) -> "Dataset":
+        """These images only."""
+        part = slice(batch.start, batch.stop)
+        masks = None if self.masks is None else self.masks[part]
+        return Dataset(self.images[part], self.labels[part], self.classes, masks)
 
 
 def read_idx(images: Path, labels: Path) -> Dataset:

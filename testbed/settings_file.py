@@ -58,8 +58,10 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
     names: Mapping[str, Collection[str]] = {
         "source": NAMED,
         "model": bundled_models(),
+        "judge": bundled_models(),
         "out": (),
         "capture": (),
+        "table": ("fashion-mnist",),
     }
     if isinstance(value, str) and key in names and value not in names[key]:
         return str((folder / Path(value).expanduser()).resolve())

@@ -1,18 +1,14 @@
-"""Times BPG encoding, decoding and rate control, beside the plain way of doing each.
+"""BPG, beside the plain way: a new x265 encoder for each picture, and bisection for each budget."""
 
-    python benchmarks/bpg.py
-
-The plain way opens a new x265 encoder for every picture and finds each QP by bisection, in one
-thread and remembering nothing. Decoding always uses a new decoder, so it has one row.
-"""
-
-import time
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Iterator
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+from inputs import cifar10
+from measure import Job
+from PIL import Image
 
 from semlink.semantic.bpg import encoder
 from semlink.semantic.bpg.budget import Compressor
@@ -20,20 +16,7 @@ from semlink.semantic.bpg.codec import MAX_QP, decode, encode
 from semlink.semantic.bpg.colour import Pixels
 
 QP = 35
-# Pictures as [N, C, H, W], and the budgets in bytes that a sweep asks of each.
-CASES = [
-    ((100, 1, 28, 28), [30, 35, 40, 45, 55, 65, 80, 100, 125, 150, 200, 250]),
-    ((40, 3, 32, 32), [32, 48, 64, 128, 256, 512]),
-    ((2, 3, 256, 256), [1000, 2000, 4000]),
-]
-
-
-def textures(shape: tuple[int, ...]) -> Pixels:
-    """Noise at several scales, mostly in brightness, which compresses much as photographs do."""
-    rng = np.random.default_rng(0)
-    noise = rng.normal(size=(shape[0], 1, *shape[2:])) + 0.3 * rng.normal(size=shape)
-    field = sum(s**1.5 * gaussian_filter(noise, s, axes=(2, 3)) for s in (0.5, 1, 2, 4, 8))
-    return np.clip(128 + 55 * field / np.std(field), 0, 255).astype(np.uint8)
+BUDGETS = [32, 48, 64, 128, 256, 512]
 
 
 def bisect_qp(picture: Pixels, budget_bytes: int) -> int:
@@ -42,27 +25,30 @@ def bisect_qp(picture: Pixels, budget_bytes: int) -> int:
     )
 
 
-def report(label: str, count: int, work: Callable[[], object]) -> None:
-    cpu, wall = time.process_time(), time.perf_counter()
-    work()
-    cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
-    print(f"  {label:<14}{1e3 * cpu / count:10.2f} ms CPU{1e3 * wall / count:10.2f} ms wall")
-
-
-def run(pictures: Pixels, budgets: list[int]) -> None:
-    print(f"{list(pictures.shape)}, per picture; fit covers {len(budgets)} budgets")
-    files = [encode(picture, QP) for picture in pictures]
-    compressor = Compressor(pictures[0].shape, "sent")
-    report("decode", len(files), lambda: [decode(file) for file in files])
-    report("encode", len(pictures), lambda: [encode(picture, QP) for picture in pictures])
-    report("fit", len(pictures), lambda: [compressor.fit(pictures, size) for size in budgets])
-    few = pictures[:8]
-    with patch.object(encoder, "MAX_IDLE_ENCODERS", 0):
-        encode(few[0], QP)  # closes the encoders still open
-        report("encode, plain", len(pictures), lambda: [encode(p, QP) for p in pictures])
-        report("fit, plain", len(few), lambda: [bisect_qp(p, b) for p in few for b in budgets])
-
-
-if __name__ == "__main__":
-    for shape, budgets in CASES:
-        run(textures(shape), budgets)
+def bpg(folder: Path, large: bool) -> Iterator[Job]:
+    pictures, fresh = (
+        cifar10(1024 if large else 64)[0],
+        patch.object(encoder, "MAX_IDLE_ENCODERS", 0),
+    )
+    files, few = [encode(picture, QP) for picture in pictures], pictures[:16]
+    count, compressor = f"{len(pictures):,} images", Compressor(pictures[0].shape, "sent")
+    yield Job(
+        f"BPG, encoding {count}",
+        lambda: [encode(picture, QP) for picture in pictures],
+        peer=fresh(lambda: [encode(picture, QP) for picture in pictures]),
+        peer_name="a fresh codec each",
+        repeat=True,
+    )
+    yield Job(f"BPG, decoding {count}", lambda: [decode(file) for file in files], repeat=True)
+    yield Job(
+        f"BPG, fitting {count} to 6 budgets",
+        lambda: [compressor.fit(pictures, size) for size in BUDGETS],
+        peer=fresh(lambda: [bisect_qp(picture, size) for picture in few for size in BUDGETS]),
+        peer_name="fresh codecs and bisection",
+        peer_share=len(few) / len(pictures),
+    )
+    side = round(len(pictures) ** 0.5)
+    mosaic = np.block([list(row) for row in pictures.reshape(side, side, 3, 32, 32)])
+    Image.fromarray(mosaic.transpose(1, 2, 0)).save(folder / "in.png")
+    command = ["bpg", "encode", folder / "in.png", folder / "out.bpg", "--qp", QP]
+    yield Job(f"BPG, encoding one picture of side {32 * side}", lambda: encode(mosaic, QP), command)

@@ -1,15 +1,16 @@
-"""Time the LDPC decoder and the whole transport block beside plain Sionna, on equal threads.
+"""The LDPC decoder and the whole transport block, beside Sionna's.
 
 Sionna gets fewer words, in the small batches that suit it best. Compiling is not timed.
 """
 
-import argparse
 import random
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from fractions import Fraction
+from functools import partial
+from pathlib import Path
 
 import torch
+from measure import Job
 from torch import Tensor
 
 from semlink.phy import sionna_fec
@@ -29,22 +30,12 @@ CASES = [
 WORDS, SIONNA_WORDS = 512, 32
 
 
-def rate_mbit_s(bits: int, run: Callable[[], object]) -> float:
-    """From the faster of two runs, by the wall clock."""
-    seconds = []
-    for _ in range(2):
-        start = time.perf_counter()
-        run()
-        seconds.append(time.perf_counter() - start)
-    return bits / min(seconds) / 1e6
-
-
 def awgn(symbols: Tensor, snr_db: float) -> tuple[Tensor, Tensor]:
     variance = torch.full(symbols.shape, 10 ** (-snr_db / 10))
     return symbols + variance.sqrt() * torch.randn_like(symbols), variance
 
 
-def compare(symbols: int, m: int, code_rate: Fraction, snr_db: float) -> None:
+def _jobs(symbols: int, m: int, code_rate: Fraction, snr_db: float) -> Iterator[Job]:
     k = int(symbols * m * code_rate)
     encoder = sionna_fec.ldpc_encoder(k, symbols * m, m)
     mapper, demapper = sionna_fec.mapper(m), sionna_fec.demapper(m)
@@ -54,38 +45,25 @@ def compare(symbols: int, m: int, code_rate: Fraction, snr_db: float) -> None:
     bits = torch.randint(2, (WORDS, k)).float()
     payloads = [random.randbytes(transport.capacity_bytes) for _ in range(WORDS)]
     sent = torch.cat([mapper(encoder(part)) for part in bits.split(SIONNA_WORDS)])
-    waterfall, hopeless = (Qam(m).llrs(*awgn(sent, snr)) for snr in (snr_db, snr_db - 8))
     few = SIONNA_WORDS if k < 4000 else SIONNA_WORDS // 4
-    bler = (layered(waterfall) != bits).any(1).float().mean()
-
-    for name, ours, theirs in [
-        (
-            f"decoder, BLER {bler:.2f}",
-            lambda: layered(waterfall),
-            lambda: flooding(waterfall[:few]),
-        ),
-        ("decoder, all fail", lambda: layered(hopeless), lambda: flooding(hopeless[:few])),
-        (
-            "whole chain",
-            lambda: transport.decode(*awgn(transport.encode(payloads), snr_db)),
-            lambda: flooding(demapper(*awgn(mapper(encoder(bits[:few])), snr_db))),
-        ),
-    ]:
-        fast, slow = rate_mbit_s(WORDS * k, ours), rate_mbit_s(few * k, theirs)
-        code = f"({k}, {symbols * m}) {2**m}-QAM"
-        print(f"{code:22}{name:20}{fast:9.1f}{slow:9.3f}{fast / slow:7.0f}", flush=True)
+    job = partial(Job, peer_name="Sionna", peer_share=few / WORDS, repeat=True)
+    name = f"LDPC ({k}, {symbols * m}), graph {1 if encoder.k_ldpc == 22 * encoder.z else 2}"
+    for below_db in (0, 8):
+        llrs = Qam(m).llrs(*awgn(sent, snr_db - below_db))
+        bler = (layered(llrs) != bits).any(1).float().mean()
+        yield job(
+            f"{name}, BLER {bler:.2f}", partial(layered, llrs), peer=partial(flooding, llrs[:few])
+        )
+    yield job(
+        f"{name}, with encoder and {2**m}-QAM",
+        lambda: transport.decode(*awgn(transport.encode(payloads), snr_db)),
+        peer=lambda: flooding(demapper(*awgn(mapper(encoder(bits[:few])), snr_db))),
+    )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, default=1)
-    torch.set_num_threads(parser.parse_args().threads)
+def ldpc(folder: Path, large: bool) -> Iterator[Job]:
+    """512 words of the short codes, or of the long one."""
     torch.manual_seed(0)
     random.seed(0)
-    print(f"{'Information Mbit/s':42}{'semlink':>9}{'Sionna':>9}{'ratio':>7}")
-    for case in CASES:
-        compare(*case)
-
-
-if __name__ == "__main__":
-    main()
+    for case in CASES[-1:] if large else CASES[:-1]:
+        yield from _jobs(*case)

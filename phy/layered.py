@@ -16,9 +16,10 @@ from torch import Tensor
 
 from semlink.phy import lanes
 from semlink.phy.errors import InputError
-from semlink.phy.kernels import helper, in_threads, kernel
+from semlink.phy.kernels import helper, kernel
 from semlink.phy.lanes import WIDTH, Lanes, Rows, excess, high_product, load, store
 from semlink.phy.sionna_fec import Encoder, graph, sent_positions
+from semlink.phy.threads import in_threads
 
 ITERATIONS = 11
 

@@ -1,6 +1,6 @@
 """What every link gives its receiver, and the one equaliser that serves every scheme."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import torch
@@ -28,6 +28,10 @@ class Reception:
     noise_power: Tensor
     """Measured mean power of the noise: float32 `[images]`, NaN where lost. Both are on a scale
     on which the noise is steady, so the ratio of their sums is the SNR averaged over fading."""
+
+    def to(self, device: str | torch.device) -> "Reception":
+        fields = vars(self).items()
+        return replace(self, **{key: x.to(device) for key, x in fields if isinstance(x, Tensor)})
 
 
 class Link(Protocol):

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from semlink.phy import sionna_fec
 from semlink.phy.errors import InputError
-from semlink.phy.kernels import helper, in_threads, kernel
+from semlink.phy.kernels import helper, kernel
+from semlink.phy.threads import in_threads
 
 Floats: TypeAlias = NDArray[np.float32]
 

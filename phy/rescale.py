@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from semlink.phy.kernels import in_threads
 from semlink.phy.qam import Floats, log_likelihood
+from semlink.phy.threads import in_threads
 
 _RAREST = 14  # scales less likely than exp(-14) times the commonest are not considered
 

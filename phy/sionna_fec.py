@@ -1,6 +1,6 @@
 """The typed adapter for Sionna's LDPC and mapping blocks.
 
-Each block is single precision on the CPU, whatever Sionna's global configuration says.
+Each block is single precision, and by default on the CPU, whatever Sionna's configuration says.
 """
 
 import warnings
@@ -62,12 +62,13 @@ def sent_positions(encoder: Encoder) -> NDArray[np.uint32]:
     return (2 * encoder.z + order).astype(np.uint32)
 
 
-def ldpc_decoder(encoder: Encoder, iterations: int = 20) -> Decoder:
-    """Sionna's default decoder: LLRs `[..., n]` to float32 bits `[..., k]`."""
+def ldpc_decoder(encoder: Encoder, iterations: int = 20, device: str = "cpu") -> Decoder:
+    """Sionna's default decoder, on `device`: LLRs `[..., n]` to float32 bits `[..., k]`."""
     with isolated():
         from sionna.phy.fec.ldpc import LDPC5GDecoder
 
-        return cast(Decoder, LDPC5GDecoder(encoder, num_iter=iterations, **_PLAIN))
+        block = LDPC5GDecoder(encoder, num_iter=iterations, precision="single", device=device)
+    return lambda llrs: block(llrs.to(device)).to(llrs.device)
 
 
 def mapper(bits_per_symbol: int) -> Callable[[Tensor], Tensor]:

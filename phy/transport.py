@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import groupby
 from typing import Any, Literal
 
@@ -49,7 +49,8 @@ class Transport:
 
     `code_rate` is above 0 and at most 948/1024, and counts the CRC as information.
     `capacity_bytes` is the room for a payload. It is 0 if `k` is too small: then `encode` gives
-    filler and `decode` gives None. `iterations` replaces the decoder's default number.
+    filler and `decode` gives None. `iterations` replaces the decoder's default number. Sionna's
+    decoder runs on `device`, and all else on the CPU.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Transport:
         code_rate: Fraction,
         decoder: Literal["layered", "sionna"] = "layered",
         iterations: int | None = None,
+        device: str = "cpu",
     ) -> None:
         if not isinstance(k, int | np.integer) or k < 1:
             raise InputError(f"k is {k!r}; it must be a whole number of symbols, at least 1")
@@ -76,6 +78,7 @@ class Transport:
         self.code_rate = code_rate
         self.decoder = decoder
         self.iterations = iterations
+        self.device = device
 
         room = int(self.k * self.bits_per_symbol * code_rate) // 8
         self._crc_bytes = 3 if room - 3 > _SHORT_BYTES else 2
@@ -153,7 +156,7 @@ class Transport:
 
     def _blocks(self, run: _Segments) -> tuple[SystematicEncoder, sionna_fec.Decoder]:
         code = run.bits, run.coded * self.bits_per_symbol, self.bits_per_symbol, run.base_graph
-        return _blocks(*code, self.decoder, self.iterations)
+        return _blocks(*code, self.decoder, self.iterations, self.device)
 
     @cached_property
     def _segments(self) -> list[_Segments]:
@@ -217,7 +220,10 @@ def _blocks(
     base_graph: BaseGraph,
     decoder: str,
     iterations: int | None,
+    device: str,
 ) -> tuple[SystematicEncoder, sionna_fec.Decoder]:
     code = sionna_fec.ldpc_encoder(k, n, bits_per_symbol, base_graph)
-    build = LayeredDecoder if decoder == "layered" else sionna_fec.ldpc_decoder
+    build = (
+        LayeredDecoder if decoder == "layered" else partial(sionna_fec.ldpc_decoder, device=device)
+    )
     return SystematicEncoder(code), build(code) if iterations is None else build(code, iterations)

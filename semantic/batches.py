@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 
 from semlink.phy.errors import InputError
+from semlink.phy.threads import in_threads, single_threaded_torch
+
+_GPU_ROWS, _GPU_VALUES = 512, 2**22
 
 
 def check_images(images: Tensor, shape: tuple[int, int, int]) -> None:
@@ -32,15 +35,23 @@ def fingerprint(*tensors: Tensor) -> str:
     return digest.hexdigest()
 
 
-@torch.no_grad()
 def infer(network: Callable[[Tensor], Tensor], rows: Tensor, size: int = 16) -> Tensor:
-    """Apply a network to each row, always in pieces of `size` rows.
+    """Apply a network to each row, always in pieces of `size` rows, each on one thread.
 
     Matrix kernels round differently for different shapes, which would let the batch size change
-    a close decision.
+    a close decision. On a GPU every piece is larger.
     """
-    outputs = []
-    for piece in rows.split(size):
-        filler = piece[-1:].expand(size - len(piece), *piece.shape[1:])
-        outputs.append(network(torch.cat([piece, filler]))[: len(piece)])
-    return torch.cat(outputs)
+    if not rows.is_cpu:
+        size = max(size, min(_GPU_ROWS, _GPU_VALUES // rows[0].numel()))
+    pieces = list(rows.split(size))
+
+    @torch.no_grad()
+    def apply(share: slice) -> None:
+        for index in range(len(pieces))[share]:
+            piece = pieces[index]
+            filler = piece[-1:].expand(size - len(piece), *piece.shape[1:])
+            pieces[index] = network(torch.cat([piece, filler]))[: len(piece)]
+
+    with single_threaded_torch():
+        in_threads(apply, len(pieces), least=2 if rows.is_cpu else len(pieces))
+    return torch.cat(pieces)

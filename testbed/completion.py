@@ -1,8 +1,9 @@
 """Brings a run's folder from wherever it stands to its results and report."""
 
 import ctypes
+import itertools
 import platform
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from semlink.phy.link import Link
 from semlink.phy.modem.layout import Samples
 from semlink.phy.radio.frame import Frame
 from semlink.phy.radio.link import RadioLink
+from semlink.phy.threads import single_threaded_torch
 from semlink.semantic.progress import Progress
 from semlink.testbed import folder as run_folder
 from semlink.testbed import frames, results
@@ -26,6 +28,7 @@ from semlink.testbed.report.page import write_report
 from semlink.testbed.results import Arrays, Fate, Record, Run
 from semlink.testbed.scoring import score
 from semlink.testbed.sweep import Sweeper
+from semlink.testbed.workers import Filling, Work
 
 
 class Source(NamedTuple):
@@ -49,10 +52,11 @@ def sweep(
     folder: Path,
     progress: Progress,
     keep: Callable[[Frame, Samples | None], None] | None = None,
+    elsewhere: Callable[[Iterable[Work]], Iterable[Filling]] | None = None,
 ) -> Arrays:
     """Send whatever the folder does not yet hold. However this ends, finished points are saved.
 
-    `keep` is given each of a radio's frames.
+    `keep` is given each of a radio's frames. `elsewhere` does the batches in place of this process.
     """
     plan, live = sweeper.plan, frames.Live()
     images, batches = len(plan.data.labels), list(run_folder.saved_batches(folder))
@@ -62,26 +66,35 @@ def sweep(
         if keep:
             keep(frame, sent)
 
+    def unfinished() -> Iterator[Work]:
+        first = 0
+        for number in itertools.count():
+            if first == images:
+                return
+            if number == len(batches):
+                batches.append(sweeper.blank(range(images)[first:][: plan.batch_size]))
+            batch = range(first, first := first + len(batches[number]["fates"]))
+            if (batches[number]["fates"] == Fate.PENDING).any():
+                yield batch, batches[number]
+
+    def here(work: Iterable[Work]) -> Iterator[Filling]:
+        for batch, out in work:
+            yield batch, out, sweeper.fill(link, batch, plan.data.rows(batch), out)
+
     if isinstance(link, RadioLink):
         link.on_frame, link.next_frame = on_frame, sum(len(out["frames"]) for out in batches)
-    first = sum(len(out["fates"]) for out in batches)
-    while first < images or (batches[-1]["fates"] == Fate.PENDING).any():
-        if batches and (batches[-1]["fates"] == Fate.PENDING).any():
-            batch = range(first - len(batches[-1]["fates"]), first)
-        else:
-            batch = range(images)[first:][: plan.batch_size]
-            batches.append(sweeper.blank(batch))
-        progress("images", batch.start, images, str(live))
-        try:
-            for share in sweeper.fill(link, batch, batches[-1]):
-                progress("images", batch.start + int(share * len(batch)), images, str(live))
-        except BaseException:
-            with suppress(OSError):  # the first error is the one to tell
-                run_folder.save_batch(folder, batch.start, batches[-1])
-            raise
-        run_folder.save_batch(folder, batch.start, batches[-1])
-        first = batch.stop
-        _release_memory()
+    with single_threaded_torch():
+        for batch, out, shares in (elsewhere or here)(unfinished()):
+            progress("images", batch.start, images, str(live))
+            try:
+                for share in shares:
+                    progress("images", batch.start + int(share * len(batch)), images, str(live))
+            except BaseException:
+                with suppress(OSError):  # the first error is the one to tell
+                    run_folder.save_batch(folder, batch.start, out)
+                raise
+            run_folder.save_batch(folder, batch.start, out)
+            _release_memory()
     return {name: np.concatenate([out.pop(name) for out in batches]) for name in list(batches[0])}
 
 

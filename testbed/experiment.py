@@ -6,8 +6,16 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+from semlink.phy.devices import Device
 from semlink.phy.errors import InputError
 from semlink.phy.radio.settings import PlutoSettings, RadioSettings, SoftwareSettings
 from semlink.phy.settings import (
@@ -84,10 +92,25 @@ class Experiment(Settings):
     batch_size: Count | None = None
     """Images sent at a time. It changes memory use and no result, so radios, whose frames it
     would change, ignore it."""
+    device: Device = "cpu"
     data: Data = Data()
     link: LinkSettings = SimulatedSettings()
     sweep: Sweep
     scheme: Annotated[tuple[SchemeSettings, ...], Field(min_length=1, max_length=32)]
+
+    @field_validator("scheme")
+    @classmethod
+    def _gpu_decoder(
+        cls, schemes: tuple[SchemeSettings, ...], info: ValidationInfo
+    ) -> tuple[SchemeSettings, ...]:
+        """The layered decoder runs on CPUs only, so Sionna's is the default elsewhere."""
+        return tuple(
+            scheme.model_copy(update={"decoder": "sionna"})
+            if info.data.get("device", "cpu") != "cpu"
+            and "decoder" in type(scheme).model_fields.keys() - scheme.model_fields_set
+            else scheme
+            for scheme in schemes
+        )
 
     @model_validator(mode="after")
     def _fits_headers(self) -> Self:

@@ -1,15 +1,16 @@
 """Runs an experiment."""
 
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 from semlink.phy.radio.settings import RadioSettings
-from semlink.phy.settings import TraceSettings
 from semlink.semantic.progress import Progress, silent
 from semlink.testbed import folder as run_folder
 from semlink.testbed.experiment import Experiment, load_experiment
 from semlink.testbed.plan import Plan, make_plan
 from semlink.testbed.results import Record, Run
+from semlink.testbed.workers import Workers, check_workers, open_workers
 
 
 def run(
@@ -17,29 +18,45 @@ def run(
     out: str | Path | None = None,
     *,
     overwrite: bool = False,
+    workers: int = 1,
+    cluster: str | None = None,
     progress: Progress = silent,
 ) -> Run:
     """Run an experiment, its file, or the bundled one; write the results and report to `out`.
 
     An unfinished run in `out` resumes. A finished one is refused, unless `overwrite`. Without
     `out`, a folder under `runs/` is used. A radio that stays away raises `RadioError`.
+
+    The batches go to `workers` processes, or to the Dask scheduler at the address `cluster`.
+    Neither changes a result.
     """
     if not isinstance(experiment, Experiment):
         experiment = load_experiment(experiment)
+    check_workers(experiment, workers, cluster)
     plan = make_plan(experiment)
     record = plan.record()
-    with run_folder.claim(record, out, overwrite) as folder:
-        return _run(plan, record, folder, overwrite, progress)
+    with (
+        run_folder.claim(record, out, overwrite) as folder,
+        open_workers(min(workers, len(plan.batches)), cluster) as others,
+    ):
+        return _run(plan, record, folder, overwrite, others, progress)
 
 
-def _run(plan: Plan, record: Record, folder: Path, overwrite: bool, progress: Progress) -> Run:
+def _run(
+    plan: Plan,
+    record: Record,
+    folder: Path,
+    overwrite: bool,
+    others: Workers | None,
+    progress: Progress,
+) -> Run:
     # These take seconds to import, so they wait until the input is known to be good.
     from semlink.captures.trace import TraceLink
     from semlink.phy.link import Link
     from semlink.phy.radio.link import RadioLink
     from semlink.phy.radio.loop import Loop, open_radio
-    from semlink.phy.simulated import SimulatedLink
     from semlink.testbed.completion import Source, finish, sweep
+    from semlink.testbed.links import open_link
     from semlink.testbed.recording import open_recorder, tag
     from semlink.testbed.sweep import Sweeper
 
@@ -52,15 +69,15 @@ def _run(plan: Plan, record: Record, folder: Path, overwrite: bool, progress: Pr
             radio = stack.enter_context(closing(open_radio(settings, seed)))
             link = RadioLink(settings, Loop(radio, settings), seed, tag(plan, record))
             source = Source(radio.describe(), radio.emulated)
-        elif isinstance(settings, TraceSettings):
-            link = trace = TraceLink(settings, seed)
-            reached = {snr_db: trace.reached_db(snr_db) for snr_db in plan.experiment.sweep.snr_db}
-            source = Source.of(trace.capture)._replace(reached_db=reached)
         else:
-            link = SimulatedLink(settings, seed)
+            link = open_link(plan.experiment)
+        if isinstance(link, TraceLink):
+            reached = {snr_db: link.reached_db(snr_db) for snr_db in plan.experiment.sweep.snr_db}
+            source = Source.of(link.capture)._replace(reached_db=reached)
         run_folder.begin(folder, record, overwrite, plan.inputs)
         if isinstance(settings, RadioSettings) and settings.record:
             recorder = stack.enter_context(open_recorder(plan, folder, radio))
             keep, sweeper.on_too_large = recorder.add, recorder.add_too_large
-        outcomes = sweep(sweeper, link, folder, progress, keep)
+        elsewhere = partial(others.fill, plan, record) if others else None
+        outcomes = sweep(sweeper, link, folder, progress, keep, elsewhere)
     return finish(plan, record, folder, outcomes, source)

@@ -7,11 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from semlink.phy.devices import checked_device
 from semlink.phy.link import Link, Reception, equalise
 from semlink.phy.radio.frame import NOT_RECORDED
 from semlink.phy.radio.link import RadioLink
+from semlink.phy.radio.settings import RadioSettings
+from semlink.semantic.scheme import Scheme
 from semlink.testbed import frames
 from semlink.testbed.plan import Plan
+from semlink.testbed.readers import Dataset
 from semlink.testbed.results import Arrays, Fate
 from semlink.testbed.schemes import build_schemes
 
@@ -28,13 +32,13 @@ class Sweeper:
     """
 
     def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.schemes = [scheme for entry in plan.entries for scheme in build_schemes(entry)]
+        self.plan, device = plan, checked_device(plan.experiment.device)
+        self.schemes = [scheme for entry in plan.entries for scheme in build_schemes(entry, device)]
         self.on_too_large: Callable[[int, int, list[int]], None] = lambda variant, k, images: None
         """Called before they are sent, with the images that a variant cannot fit in k."""
         if len(plan.data.images):  # whatever cannot be loaded fails now, before any work
             for scheme in self.schemes:
-                scheme.encode(self._images(range(1)), self._payload(plan.rates[0]))
+                self._encode(scheme, self._images(range(1)), plan.rates[0])
 
     def blank(self, batch: range) -> Arrays:
         """The outcomes of a batch of which nothing has been sent."""
@@ -55,16 +59,19 @@ class Sweeper:
         }
 
     @torch.no_grad()
-    def fill(self, link: Link, batch: range, out: Arrays) -> Iterator[float]:
-        """Send what is pending in `out`, and give the share that is done after each point."""
-        plan, images = self.plan, self._images(batch)
+    def fill(self, link: Link, batch: range, data: Dataset, out: Arrays) -> Iterator[float]:
+        """Send what is pending in `out`, and give the share that is done after each point.
+
+        `data` holds the batch's rows.
+        """
+        plan, images = self.plan, torch.from_numpy(data.images)
         snrs, points = plan.experiment.sweep.snr_db, out["fates"][0]
         for rate, variant in product(range(len(plan.rates)), range(len(self.schemes))):
             k, scheme = plan.rates[rate], self.schemes[variant]
             levels = np.flatnonzero(points[variant, rate] == Fate.PENDING).tolist()
             symbols = None
             if levels and len(images):
-                symbols = scheme.encode(images, self._payload(k))
+                symbols = self._encode(scheme, images, k)
                 out["fits"][:, variant, rate] = fits = scheme.fits(images, self._payload(k)).numpy()
                 if not fits.all():
                     self.on_too_large(variant, k, (batch.start + np.flatnonzero(~fits)).tolist())
@@ -84,10 +91,14 @@ class Sweeper:
     def send(self, link: Link, batch: range) -> Iterator[None]:
         """The sending half of `fill`, in the same order."""
         for k, (variant, scheme) in product(self.plan.rates, enumerate(self.schemes)):
-            symbols = scheme.encode(self._images(batch), self._payload(k))
+            symbols = self._encode(scheme, self._images(batch), k)
             for snr_db in self.plan.experiment.sweep.snr_db:
                 link.transmit(symbols, snr_db, k=k, first_image=batch.start, scheme=variant)
                 yield
+
+    def _encode(self, scheme: Scheme, images: Tensor, k: int) -> Tensor:
+        symbols = scheme.encode(images, self._payload(k))
+        return symbols.cpu() if isinstance(self.plan.experiment.link, RadioSettings) else symbols
 
     def _images(self, batch: range) -> Tensor:
         return torch.from_numpy(self.plan.data.images[batch.start : batch.stop])
@@ -106,8 +117,8 @@ class Sweeper:
         plan, (variant, rate, level) = self.plan, point
         decoded = self.schemes[variant].decode(reception)
         out["labels"][:, *point] = decoded.labels
-        out["signal_power"][:, *point] = reception.signal_power
-        out["noise_power"][:, *point] = reception.noise_power
+        out["signal_power"][:, *point] = reception.signal_power.cpu()
+        out["noise_power"][:, *point] = reception.noise_power.cpu()
         out["airtime_s"][:, *point] = reception.airtime_s / len(decoded.labels)
         if decoded.pictures is not None and len(images):
             error = (decoded.pictures.int() - images).square().flatten(1).sum(1)
@@ -117,9 +128,9 @@ class Sweeper:
             shown = slice(None), variant, plan.shown_snr_db.index(snr_db)
             plotted = slice(len(out["sent"])), slice(_PLOTTED_SYMBOLS)
             equalised = equalise(reception)[0].masked_fill(~reception.delivered[:, None], torch.nan)
-            out["equalised"][shown] = equalised[plotted]
+            out["equalised"][shown] = equalised[plotted].cpu()
             if symbols is not None:
-                out["sent"][shown] = symbols[plotted]
+                out["sent"][shown] = symbols[plotted].cpu()
             if decoded.pictures is not None:
                 out["pictures"][shown] = decoded.pictures[: len(out["pictures"])]
 
@@ -132,7 +143,7 @@ class Sweeper:
         reception: Reception,
     ) -> None:
         """Mark a point as done."""
-        fates = np.where(reception.delivered, Fate.CARRIED, Fate.FRAME_LOST)
+        fates = np.where(reception.delivered.cpu(), Fate.CARRIED, Fate.FRAME_LOST)
         if isinstance(link, RadioLink):
             for header in (frame.header for frame in link.frames if frame.fault == NOT_RECORDED):
                 rows = range(len(batch))[header.first_image - batch.start :][: header.images]

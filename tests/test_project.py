@@ -5,9 +5,11 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
+from semlink.semantic.card import PartName
 from semlink.testbed import load_experiment
 from semlink.testbed.settings_file import load
 from semlink.testbed.training import Training
@@ -38,7 +40,7 @@ def test_packages_import_only_those_below_them(package):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.toml")), ids=lambda path: path.name)
 def test_examples_are_valid(path):
     if "out" in re.findall(r"^\w+", path.read_text(), re.MULTILINE):
-        assert load(Training, path).encoder
+        assert any(getattr(load(Training, path), part) for part in get_args(PartName))
     else:
         assert load_experiment(path).scheme
 

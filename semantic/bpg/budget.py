@@ -1,7 +1,6 @@
 """Rate control for a link: the best BPG picture that fits a number of bytes."""
 
 import hashlib
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from semlink.phy.errors import InputError
+from semlink.phy.threads import thread_count
 from semlink.semantic.bpg.bits import BitReader, pack, unpack
 from semlink.semantic.bpg.codec import MAX_QP, check_qp, decode, layout_of
 from semlink.semantic.bpg.colour import Pixels, to_planes
@@ -186,7 +186,6 @@ def _from_shared(payload: bytes) -> Slice:
 
 
 def _in_threads(work: Callable[[int], _T], indices: Sequence[int]) -> list[_T]:
-    """`map` over the cores that this process may use; x265 runs outside the interpreter lock."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with ThreadPoolExecutor(min(cores or 1, _MAX_THREADS)) as pool:
+    """`map` in threads, since x265 runs outside the interpreter lock."""
+    with ThreadPoolExecutor(min(thread_count(), _MAX_THREADS)) as pool:
         return list(pool.map(work, indices))

@@ -27,10 +27,10 @@ class PictureCoder:
     """Pictures to payloads, and payloads to pictures and classes. Schemes that differ only in
     modulation and code rate share one, and so do no work twice."""
 
-    def __init__(self, model: Model, send_header: bool = False) -> None:
-        self.shape = model.card.image_shape
+    def __init__(self, model: Model, send_header: bool = False, device: str = "cpu") -> None:
+        self.shape, self.device = model.card.image_shape, device
         self.compressor = Compressor(self.shape, "sent" if send_header else "shared")
-        self.classifier = load_classifier(model)
+        self.classifier = load_classifier(model).to(device)
         self._lost = LOST, np.zeros(self.shape, np.uint8)
         self._seen: dict[bytes | None, tuple[int, Pixels]] = {}
 
@@ -44,7 +44,7 @@ class PictureCoder:
                 with suppress(InputError):  # a wrong block can pass the CRC
                     new[payload] = self.compressor.restore(payload)
         if new:
-            pictures = torch.from_numpy(np.stack(list(new.values())))
+            pictures = torch.from_numpy(np.stack(list(new.values()))).to(self.device)
             labels = infer(lambda some: self.classifier(to_float(some)), pictures).argmax(1)
             for (payload, picture), label in zip(new.items(), labels.tolist(), strict=True):
                 self._seen[payload] = label, picture
@@ -74,7 +74,7 @@ class Bpg:
         if k not in self._transports:
             bits = BITS_PER_SYMBOL[self.pair.modulation]
             self._transports[k] = Transport(
-                k, bits, self.pair.code_rate, self.decoder, self.iterations
+                k, bits, self.pair.code_rate, self.decoder, self.iterations, self.coder.device
             )
         return self._transports[k]
 

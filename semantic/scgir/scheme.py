@@ -18,37 +18,41 @@ _ROWS = 128
 class ScGir:
     """Sends an image's latent as analogue symbols, and classifies what arrives."""
 
-    def __init__(self, model: Model, dtype: torch.dtype = torch.float32) -> None:
-        self.model, self.coder, self._dtype = model, load_coder(model), dtype
+    def __init__(
+        self, model: Model, dtype: torch.dtype = torch.float32, device: str = "cpu"
+    ) -> None:
+        self.model, self.coder = model, load_coder(model).to(device)
+        self._dtype, self._device = dtype, device
         self._last: tuple[str, Tensor] | None = None
 
     @cached_property
     def encoder(self) -> nn.Module:
         """Loaded when it is first needed, which a receiver alone never does."""
-        return load_encoder(self.model).to(self._dtype)
+        return load_encoder(self.model).to(self._device, self._dtype)
 
     def latents(self, images: Tensor) -> Tensor:
         """float32 `[images, latent]`. The last batch's are kept, since they serve every k."""
         check_images(images, self.model.card.image_shape)
         key = fingerprint(images)
         if self._last is None or self._last[0] != key:
-            self._last = key, infer(lambda some: self.encoder(to_float(some)).float(), images)
+            encoder, images = self.encoder, images.to(self._device)
+            self._last = key, infer(lambda some: encoder(to_float(some)).float(), images)
         return self._last[1]
 
     def encode(self, images: Tensor, k: int) -> Tensor:
         if k < 1:
             raise InputError(f"k = {k}; it must be at least 1")
-        rates = torch.full((_ROWS,), k)
-        return infer(
-            lambda some: self.coder.fill(self.coder.distinct_symbols(some, rates), k),
-            self.latents(images),
-            _ROWS,
-        )
+
+        def send(latents: Tensor) -> Tensor:
+            rates = latents.new_full((len(latents),), k)
+            return self.coder.fill(self.coder.distinct_symbols(latents, rates), k)
+
+        return infer(send, self.latents(images), _ROWS)
 
     def fits(self, images: Tensor, k: int) -> Tensor:
         return torch.ones(len(images), dtype=torch.bool)
 
     def decode(self, reception: Reception) -> Decoded:
-        coder = self.coder
+        coder, reception = self.coder, reception.to(self._device)
         logits = infer(lambda x: coder.head(coder.receiver(x)), coder.evidence(reception), _ROWS)
-        return Decoded(logits.argmax(1).masked_fill(~reception.delivered, LOST))
+        return Decoded(logits.argmax(1).masked_fill(~reception.delivered, LOST).cpu())

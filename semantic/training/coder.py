@@ -88,7 +88,13 @@ def train_coder(
         loss = F.cross_entropy(logits, examples.labels[train[batch]].to(job.device))
         if recipe.labels:
             return loss, {}
-        error = F.mse_loss(rebuilt, coder.standardise(whole if means is None else means[batch]))
+        if (
+            means is not None
+        ):  # the more room there is, the more of the latent's own detail is asked
+            detail = (torch.tensor(rates).log() / math.log(highest + 1)).square()
+            sizes = torch.tensor([len(group) for group in batch.tensor_split(count)])
+            whole = means[batch].lerp(whole, detail.repeat_interleave(sizes)[:, None].to(whole))
+        error = F.mse_loss(rebuilt, coder.standardise(whole))
         return loss + error, {"latent_error": error}
 
     def validate() -> Figures:

@@ -1,6 +1,9 @@
 """Trains the semantic encoder with Eq. 10. No label is passed to this module."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +12,9 @@ from torch import Tensor, nn
 from semlink.semantic.architecture import Hub
 from semlink.semantic.backbones import LATENT, ConvBackbone
 from semlink.semantic.batches import to_float
+from semlink.semantic.progress import silent
 from semlink.semantic.scgir.loss import cross_correlation, cross_correlation_loss, projector
+from semlink.semantic.training import ranks
 from semlink.semantic.training.features import neighbour_means
 from semlink.semantic.training.loop import Figures, Job, Step
 from semlink.semantic.training.recipe import EncoderRecipe
@@ -31,6 +36,10 @@ def train_encoder(
     cross-correlation matrix `before` and `after`.
     """
     assert not isinstance(recipe.backbone, Hub)
+    if ranks.count() > 1 and ranks.is_leader():
+        saved = job.checkpoint.read_bytes() if job.checkpoint.exists() else None
+        ranks.ask_others(_take_part, images, recipe, replace(job, progress=silent), targets, saved)
+    job.device = ranks.own_device(job.device)
     widths = [LATENT, *recipe.projector]
     with job.initialising():
         backbone = ConvBackbone(recipe.backbone, images.shape[1])
@@ -42,6 +51,7 @@ def train_encoder(
             network.append(nn.Linear(widths[-1], targets.shape[1]))
     network.to(job.device)
     images = images.to(job.device)
+    project = ranks.spread(network)
 
     def projections(batch: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         batch = batch.to(job.device, non_blocking=True)
@@ -52,10 +62,10 @@ def train_encoder(
             if recipe.mix:
                 first, second = mixed(first, second, recipe.mix, generator)
             with job.autocast():
-                return network(first).float(), second
+                return project(first).float(), second
         second = random_view(pictures, views[1], generator)
         with job.autocast():
-            return network(first).float(), network(second).float()
+            return project(first).float(), project(second).float()
 
     def objective(batch: Tensor, generator: torch.Generator) -> Step:
         first, second = projections(batch, generator)
@@ -80,3 +90,14 @@ def train_encoder(
     before = corner(trained=False)
     job.fit(network, recipe, len(images), objective, lambda: probe(backbone))
     return backbone, {"before": before, "after": corner(trained=True)}
+
+
+def _take_part(
+    images: Tensor, recipe: EncoderRecipe, job: Job, targets: Tensor | None, saved: bytes | None
+) -> None:
+    """On the other ranks, which may not see rank 0's files."""
+    with TemporaryDirectory() as folder:
+        job.checkpoint = Path(folder, job.checkpoint.name)
+        if saved:
+            job.checkpoint.write_bytes(saved)
+        train_encoder(images, recipe, job, targets)

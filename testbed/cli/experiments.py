@@ -21,6 +21,10 @@ def run(
     out: Out = None,
     overrides: Overrides = None,
     overwrite: Overwrite = False,
+    workers: Annotated[int, typer.Option(help="Processes to share the images among.")] = 1,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to do the work.")
+    ] = None,
 ) -> None:
     """Run an experiment, or resume it, and write its results and report."""
     from semlink.testbed.experiment import load_experiment
@@ -31,7 +35,14 @@ def run(
     from semlink.testbed.terminal import showing_progress
 
     with showing_progress() as progress:
-        finished = runner.run(experiment, out, overwrite=overwrite, progress=progress)
+        finished = runner.run(
+            experiment,
+            out,
+            overwrite=overwrite,
+            workers=workers,
+            cluster=cluster,
+            progress=progress,
+        )
     show(finished)
 
 

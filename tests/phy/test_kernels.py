@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from semlink.phy import lanes
-from semlink.phy.kernels import in_threads
+from semlink.phy.threads import in_threads
 
 
 @pytest.mark.parametrize("writable", [True, False])

@@ -2,6 +2,10 @@ from .bpg.scheme import Bpg as Bpg
 from .bpg.scheme import PictureCoder as PictureCoder
 from .card import Model as Model
 from .card import open_model as open_model
+from .rivals.capacity import BpgAtCapacity as BpgAtCapacity
+from .rivals.label import Label as Label
+from .rivals.models import open_rival as open_rival
+from .rivals.scheme import Rival as Rival
 from .scgir.scheme import ScGir as ScGir
 from .scheme import Decoded as Decoded
 from .scheme import Scheme as Scheme

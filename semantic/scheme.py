@@ -6,6 +6,7 @@ from typing import Protocol
 
 from torch import Tensor
 
+from semlink.phy.errors import InputError
 from semlink.phy.link import Reception
 
 LOST = -1
@@ -24,6 +25,11 @@ class Decoded:
     def failed(self) -> Tensor:
         """bool `[images]`."""
         return self.labels == LOST
+
+
+def check_rate(k: int) -> None:
+    if k < 1:
+        raise InputError(f"k = {k}; it must be at least 1")
 
 
 class Scheme(Protocol):

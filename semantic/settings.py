@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from semlink.phy.settings import Count, Settings
+from semlink.semantic.rivals.shapes import RivalKind
 
 BITS_PER_SYMBOL = {"4qam": 2, "16qam": 4, "64qam": 6, "256qam": 8}
 PAPER_PAIRS = ("4qam 1/2", "4qam 2/3", "4qam 3/4", "16qam 1/2", "16qam 2/3")
@@ -83,6 +84,22 @@ class ScGirSettings(_SchemeSettings):
     """Of the encoder. bfloat16 is quicker where the processor has it."""
 
 
+class RivalSettings(_SchemeSettings):
+    kind: RivalKind
+    judge: str | None = None
+    """The model whose classifier judges the pictures, in place of the one that `model` has."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """Of its networks and the judge. bfloat16 is quicker where the processor has it."""
+
+
+class LabelSettings(_SchemeSettings):
+    kind: Literal["label"]
+
+
+class CapacitySettings(_SchemeSettings):
+    kind: Literal["bpg-capacity"]
+
+
 class BpgSettings(_SchemeSettings):
     """One modulation and code rate, or the best of several pairs at each point."""
 
@@ -116,4 +133,7 @@ class BpgSettings(_SchemeSettings):
         return [Pair(modulation, Fraction(rate)) for modulation, rate in words]
 
 
-SchemeSettings = Annotated[ScGirSettings | BpgSettings, Field(discriminator="kind")]
+SchemeSettings = Annotated[
+    ScGirSettings | BpgSettings | RivalSettings | LabelSettings | CapacitySettings,
+    Field(discriminator="kind"),
+]

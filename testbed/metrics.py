@@ -25,6 +25,15 @@ def f1_macro(truth: NDArray[Any], predicted: NDArray[Any]) -> float:
     return float(np.mean(2 * hits[sizes > 0] / sizes[sizes > 0]))
 
 
+def mean_psnr_db(squared_errors: NDArray[Any], values: int) -> float:
+    """The mean of each picture's own PSNR, as papers on image coding give it.
+
+    A perfect picture of `values` values counts as one that has a single value off by one.
+    """
+    errors = np.maximum(squared_errors, 1 / values, dtype=np.float64)
+    return float(np.mean(10 * np.log10(255**2 / errors)))
+
+
 def psnr_db(squared_errors: NDArray[Any]) -> float:
     """Of the mean of 8-bit pictures' mean squared errors."""
     error = float(squared_errors.mean(dtype=np.float64))

@@ -6,21 +6,35 @@ from collections import Counter
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from semlink.captures.settings import complete_trace
 from semlink.phy.errors import InputError
 from semlink.phy.radio.settings import RadioSettings
 from semlink.phy.settings import MAX_K, TraceSettings
 from semlink.semantic.card import Model, PartName, open_model
-from semlink.semantic.settings import BpgSettings, Pair, SchemeSettings
+from semlink.semantic.rivals.models import open_rival
+from semlink.semantic.rivals.shapes import RIVALS
+from semlink.semantic.settings import (
+    BpgSettings,
+    CapacitySettings,
+    Pair,
+    RivalSettings,
+    SchemeSettings,
+)
 from semlink.testbed.data import load_split
 from semlink.testbed.experiment import Experiment
 from semlink.testbed.readers import Dataset
 from semlink.testbed.results import Command, Record, SchemeRecord
 
 _PACKAGES = ("semlink", "sionna-no-rt", "torch", "numpy", "numba", "av")
-_PARTS: dict[str, tuple[PartName, ...]] = {"scgir": ("encoder", "coder"), "bpg": ("classifier",)}
-"""Of a model, those that each kind of scheme uses. The last is the receiver's."""
+_PARTS: dict[str, tuple[PartName, ...]] = {
+    "scgir": ("encoder", "coder"),
+    **dict.fromkeys(("bpg", "bpg-capacity", "label"), ("classifier",)),
+    **{kind: (kind, "classifier") for kind in RIVALS},
+}
+"""Of a model, those that each kind of scheme uses."""
+_CODERS = {True: "labelled", False: "label-free"}
 _BATCH_IMAGES, _BATCH_VALUES = 512, 2**22
 
 
@@ -38,8 +52,18 @@ class Entry:
         return [*self.settings.candidates] if isinstance(self.settings, BpgSettings) else [None]
 
     @property
-    def receiving_part(self) -> PartName:
-        return _PARTS[self.settings.kind][-1]
+    def rebuilds(self) -> bool:
+        """Whether its receiver makes pictures."""
+        return isinstance(self.settings, BpgSettings | CapacitySettings | RivalSettings)
+
+    @property
+    def trained_k(self) -> tuple[int, int]:
+        """The lowest and highest rate that its networks have met."""
+        if isinstance(self.settings, RivalSettings):
+            rates: tuple[int, int] = getattr(self.model.card, self.settings.kind).k
+            return rates
+        coder = self.model.card.coder if self.settings.kind == "scgir" else None
+        return (coder and coder.recipe.get("k")) or (1, MAX_K)
 
 
 @dataclass(frozen=True)
@@ -62,7 +86,9 @@ class Plan:
         """The models and any capture that the run reads."""
         link = self.experiment.link
         captures = [Path(link.capture)] if isinstance(link, TraceSettings) else []
-        return [*captures, *(entry.model.folder for entry in self.entries)]
+        models = [entry.model for entry in self.entries]
+        judges = [(m.folder / str(c.file)).parent for m in models if (c := m.card.classifier)]
+        return [*captures, *(model.folder for model in models), *judges]
 
     @property
     def shown_k(self) -> int:
@@ -79,8 +105,7 @@ class Plan:
         """A coder can do far worse at a rate that it never met."""
         found = []
         for entry in self.entries:
-            coder = entry.model.card.coder if entry.settings.kind == "scgir" else None
-            lowest, highest = (coder and coder.recipe.get("k")) or (1, MAX_K)
+            lowest, highest = entry.trained_k
             if not lowest <= self.rates[0] <= self.rates[-1] <= highest:
                 found.append(f"{entry.label} was trained only for k from {lowest} to {highest}")
         return found
@@ -102,9 +127,20 @@ class Plan:
         )
 
 
+def receiving_parts(scheme: SchemeSettings) -> list[PartName]:
+    """The parts of its model that a scheme's receiver needs."""
+    return [name for name in _PARTS[scheme.kind] if name != "encoder"]
+
+
+def open_scheme_model(scheme: SchemeSettings) -> Model:
+    if isinstance(scheme, RivalSettings):
+        return open_rival(scheme.model, scheme.kind, scheme.judge)
+    return open_model(scheme.model)
+
+
 def make_plan(experiment: Experiment) -> Plan:
     """Open the models and the data, and refuse whatever would fail or mislead later."""
-    models = [open_model(scheme.model) for scheme in experiment.scheme]
+    models = list(map(open_scheme_model, experiment.scheme))
     for scheme, model in zip(experiment.scheme, models, strict=True):
         model.require(*_PARTS[scheme.kind])
     if isinstance(link := experiment.link, TraceSettings):
@@ -117,7 +153,9 @@ def make_plan(experiment: Experiment) -> Plan:
 def plan_with(experiment: Experiment, data: Dataset, models: list[Model]) -> Plan:
     """`models` has one for each scheme."""
     for scheme, model in zip(experiment.scheme, models, strict=True):
-        model.require(_PARTS[scheme.kind][-1])
+        model.require(*receiving_parts(scheme))
+        if isinstance(scheme, CapacitySettings):
+            _check_capacity(experiment)
         _check_match(model, data, Path(experiment.data.source).name)
     rates = experiment.sweep.rates(n := math.prod(data.images.shape[1:]))
     for k in rates:
@@ -126,6 +164,19 @@ def plan_with(experiment: Experiment, data: Dataset, models: list[Model]) -> Pla
     chosen = None if isinstance(experiment.link, RadioSettings) else experiment.batch_size
     size = chosen or min(_BATCH_IMAGES, max(1, _BATCH_VALUES // max(*rates, n)))
     return Plan(experiment, data, rates, entries, size)
+
+
+def _check_capacity(experiment: Experiment) -> None:
+    link = experiment.link
+    if isinstance(link, RadioSettings):
+        raise InputError(
+            'bpg-capacity is a calculation, with no signal for a radio; use a "simulated" link, or '
+            'a "trace" of the radio'
+        )
+    if link.csi == "none" and link.channel != "awgn":
+        raise InputError(
+            'bpg-capacity needs to know the fading; set link.csi to "perfect" or "pilot"'
+        )
 
 
 def _check_match(model: Model, data: Dataset, source: str) -> None:
@@ -173,24 +224,33 @@ def _labels(schemes: tuple[SchemeSettings, ...], models: list[Model]) -> list[st
 
 
 def _scheme_record(entry: Entry) -> SchemeRecord:
-    card = entry.model.card
-    parts = {name: getattr(card, name) for name in _PARTS[entry.settings.kind]}
+    settings, card = entry.settings, entry.model.card
+    parts: dict[str, Any] = {name: getattr(card, name) for name in _PARTS[settings.kind]}
     hashes = {name: part.sha256 for name, part in parts.items()}
-    if isinstance(entry.settings, BpgSettings):
-        return SchemeRecord(
-            model=entry.model.name,
-            sha256=hashes,
-            teacher=teacher.name if (teacher := parts["classifier"].teacher) else "none",
-            decoder=entry.settings.decoder,
-            iterations=entry.settings.iterations,
-            header="sent" if entry.settings.send_header else "shared",
-            pairs=tuple(map(str, entry.variants)),
-        )
-    encoder = parts["encoder"]
-    outside = encoder.architecture if encoder.architecture.kind == "hub" else encoder.teacher
+    details: dict[str, Any] = {}
+    outside = (parts.get("encoder") or parts["classifier"]).teacher
+    if isinstance(settings, BpgSettings):
+        details = {
+            "decoder": settings.decoder,
+            "iterations": settings.iterations,
+            "header": "sent" if settings.send_header else "shared",
+            "pairs": tuple(map(str, entry.variants)),
+        }
+    elif isinstance(settings, RivalSettings):
+        rival = parts[settings.kind]
+        hashes["sender"] = rival.sha256
+        details = {"coder": _CODERS[rival.labels_used], "judge": rival.judge or entry.model.name}
+    elif settings.kind == "label":
+        hashes["sender"] = hashes["classifier"]
+    elif settings.kind == "scgir":
+        hashes["sender"] = entry.model.sender_sha256()
+        details = {"coder": _CODERS[parts["coder"].labels_used]}
+        if parts["encoder"].architecture.kind == "hub":
+            outside = parts["encoder"].architecture
     return SchemeRecord(
+        kind=settings.kind,
         model=entry.model.name,
-        sha256=hashes | {"sender": entry.model.sender_sha256()},
-        coder="labelled" if parts["coder"].labels_used else "label-free",
+        sha256=hashes,
         teacher=outside.name if outside else "none",
+        **details,
     )

@@ -16,7 +16,7 @@ from semlink.phy.settings import Count, Settings
 from semlink.semantic.card import CARD
 from semlink.semantic.settings import BpgSettings
 from semlink.testbed.folder import CAPTURES
-from semlink.testbed.plan import Plan
+from semlink.testbed.plan import Plan, receiving_parts
 from semlink.testbed.results import Record
 
 
@@ -37,12 +37,14 @@ def open_recorder(plan: Plan, folder: Path, radio: Radio) -> Recorder:
     """Record into a run's `captures/`, beside copies of the models' receiving parts."""
     experiment, record = plan.experiment, plan.record()
     for number, entry in enumerate(plan.entries):
-        model, part = entry.model, getattr(entry.model.card, entry.receiving_part)
+        model = entry.model
         copy = folder / CAPTURES / MODELS / str(number) / model.name
         copy.mkdir(parents=True, exist_ok=True)
-        file = f"{entry.receiving_part}.safetensors"
-        shutil.copyfile(model.folder / part.file, copy / file)
-        moved: dict[str, Any] = {entry.receiving_part: part.model_copy(update={"file": file})}
+        moved: dict[str, Any] = {}
+        for name in receiving_parts(entry.settings):
+            part, file = getattr(model.card, name), f"{name}.safetensors"
+            shutil.copyfile(model.folder / part.file, copy / file)
+            moved[name] = part.model_copy(update={"file": file})
         (copy / CARD).write_bytes(model.card.model_copy(update=moved).model_dump_json().encode())
     run = RecordedRun(
         record=record,

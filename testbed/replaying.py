@@ -2,8 +2,9 @@
 
 import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
@@ -19,11 +20,13 @@ from semlink.phy.radio.link import RadioLink
 from semlink.phy.radio.settings import RadioSettings
 from semlink.semantic.card import CARD, Model, bundled_models, open_model
 from semlink.semantic.progress import Progress, silent
+from semlink.semantic.rivals.models import judged_by, open_rival
+from semlink.semantic.settings import RivalSettings, SchemeSettings
 from semlink.testbed import folder as run_folder
 from semlink.testbed.catalogue import EXAMPLE_CAPTURE
 from semlink.testbed.completion import Source, finish, sweep
 from semlink.testbed.experiment import Experiment
-from semlink.testbed.plan import Plan, plan_with
+from semlink.testbed.plan import Plan, plan_with, receiving_parts
 from semlink.testbed.readers import Dataset
 from semlink.testbed.recording import RecordedRun
 from semlink.testbed.results import Record, Run, SchemeRecord
@@ -31,7 +34,8 @@ from semlink.testbed.settings_file import parse
 from semlink.testbed.sweep import Sweeper
 
 _CHANGEABLE = (
-    r"name|sweep\.snr_db|link\.(max_offset_ppm|csi)|scheme\.\d+\.(model|name|decoder|iterations)"
+    r"name|device|sweep\.snr_db|link\.(max_offset_ppm|csi)|"
+    r"scheme\.\d+\.(model|judge|name|decoder|iterations)"
 )
 
 
@@ -51,8 +55,8 @@ def replay(
     for key in keys:
         if not re.fullmatch(_CHANGEABLE, key):
             raise InputError(
-                f"--set {key}: a replay can change only name, sweep.snr_db, link.csi, "
-                "link.max_offset_ppm, and a scheme's model, name, decoder and iterations"
+                f"--set {key}: a replay can change only name, device, sweep.snr_db, link.csi, "
+                "link.max_offset_ppm, and a scheme's model, judge, name, decoder and iterations"
             )
     with Capture.open(capture or EXAMPLE_CAPTURE) as opened, TemporaryDirectory() as scratch:
         recorded = parse(RecordedRun, opened.about.run, f"{opened.path}, semlink:run")
@@ -90,6 +94,7 @@ def _plan(
     tables = copy.deepcopy(original.experiment)
     sources = [original.schemes[label] for label in recorded.order if label in original.schemes]
     tables["name"] = f"{tables.get('name')!s:.93}-replay"
+    tables.pop("device", None)
     before = parse(Experiment, tables, str(capture.path))
     if not isinstance(before.link, RadioSettings) or len(before.scheme) != len(sources):
         raise InputError(f"{capture.path} is damaged: its semlink:run is not a radio's")
@@ -101,9 +106,7 @@ def _plan(
         raise InputError("--set link.csi: pilots cannot be added to a capture, or taken out")
     capture.source_level(round(100 * experiment.sweep.snr_db[-1]))
     models = [
-        open_model(scheme.model)
-        if f"scheme.{number}.model" in keys
-        else _recorded_model(capture, number, source, scratch)
+        _model(capture, number, scheme, source, keys, scratch)
         for number, (scheme, source) in enumerate(zip(experiment.scheme, sources, strict=True))
     ]
     no_images = np.zeros((0, *original.image_shape), np.uint8)
@@ -112,7 +115,7 @@ def _plan(
     record = plan.record("replay")
     for now, then in zip(record.schemes.values(), sources, strict=True):
         if now.sha256.get("sender") != then.sha256.get("sender"):
-            same = now.sha256["encoder"] == then.sha256.get("encoder")
+            same = "encoder" in now.sha256 and now.sha256["encoder"] == then.sha256.get("encoder")
             raise InputError(
                 f"model {now.model} did not send this capture: its "
                 f"{'channel coder' if same else 'encoder'} is not that of {then.model}. To try it "
@@ -122,22 +125,61 @@ def _plan(
     return plan, record.model_copy(update=changes)
 
 
-def _recorded_model(capture: Capture, number: int, source: SchemeRecord, scratch: Path) -> Model:
-    """The copy that came with the capture, or a bundled model with the same weights. The path in
-    the recorded experiment is never followed."""
-    folder, part = capture.recording.folder, "coder" if "coder" in source.sha256 else "classifier"
-    weights, names = f"{part}.safetensors", list[str | Path]()
+def _model(
+    capture: Capture,
+    number: int,
+    scheme: SchemeSettings,
+    source: SchemeRecord,
+    keys: list[str],
+    scratch: Path,
+) -> Model:
+    """What the overrides name, or else what was recorded. The paths in the recorded experiment
+    are never followed."""
+    named = f"scheme.{number}.model" in keys
+    if not isinstance(scheme, RivalSettings):
+        return (
+            open_model(scheme.model)
+            if named
+            else _recorded(capture, number, scheme, source, scratch)
+        )
+    judge = scheme.judge if f"scheme.{number}.judge" in keys else None
+    if named:
+        return open_rival(scheme.model, scheme.kind, judge)
+    model = _recorded(capture, number, scheme, source, scratch)
+    return judged_by(model, scheme.kind, open_model(judge)) if judge else model
+
+
+def _recorded(
+    capture: Capture, number: int, scheme: SchemeSettings, source: SchemeRecord, scratch: Path
+) -> Model:
+    """The copy that came with the capture, or a bundled model with the same weights."""
+    folder, files = (
+        capture.recording.folder,
+        {p: f"{p}.safetensors" for p in receiving_parts(scheme)},
+    )
+    models = []
     for card in map(PurePosixPath, folder.glob(f"{MODELS}/{number}/[!.]*/{CARD}")[:1]):
-        names.append(place := scratch / str(number) / card.parent.name)
-        for name in (CARD, weights):
+        place = scratch / str(number) / card.parent.name
+        for name in (CARD, *files.values()):
             with folder.open(str(card.with_name(name))) as file:
                 write_bytes(place / name, file.read())
-    for model in map(open_model, [*names, *bundled_models()]):
-        if (found := getattr(model.card, part)) and found.sha256 == source.sha256.get(part):
-            if found.file != weights:
+        models.append(open_model(place))
+        for part, weights in files.items():
+            if (found := getattr(models[0].card, part)) and found.file != weights:
                 raise InputError(f"{found.file!r:.80} lies outside the capture, and is not opened")
+    for model in chain(models, _bundled(scheme)):
+        parts = {part: getattr(model.card, part) for part in files}
+        if all(found and found.sha256 == source.sha256.get(part) for part, found in parts.items()):
             return model
     raise InputError(
         f"model {source.model!r:.60} is not with {capture.path}, and is not bundled; name its "
         f"folder with --set scheme.{number}.model=FOLDER"
     )
+
+
+def _bundled(scheme: SchemeSettings) -> Iterator[Model]:
+    for model in map(open_model, bundled_models()):
+        if isinstance(scheme, RivalSettings) and getattr(model.card, scheme.kind):
+            yield open_rival(model.name, scheme.kind)
+        else:
+            yield model

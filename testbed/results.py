@@ -39,10 +39,14 @@ class Fate(IntEnum):
 class SchemeRecord(Settings):
     """Where a scheme's results come from."""
 
+    kind: str | None = None
     model: str
     sha256: dict[str, str]
     coder: Literal["labelled", "label-free"] | None = None
     teacher: str | None = None
+    """Of SC-GIR's encoder, or else of the classifier."""
+    judge: str | None = None
+    """The model whose classifier judged a rival's pictures."""
     decoder: str | None = None
     iterations: int | None = None
     header: Literal["shared", "sent"] | None = None
@@ -98,6 +102,7 @@ class Row(BaseModel):
     accuracy_delivered: float | None = None
     accuracy_guessing: float
     psnr_db: float | None = None
+    psnr_mean_db: float | None = None
     airtime_s: float
     model: str
     coder: str | None = None

@@ -2,18 +2,27 @@
 
 import torch
 
+from semlink.semantic.rivals.label import Label
+from semlink.semantic.rivals.scheme import Rival
 from semlink.semantic.scgir.scheme import ScGir
 from semlink.semantic.scheme import Scheme
-from semlink.semantic.settings import BpgSettings
+from semlink.semantic.settings import CapacitySettings, LabelSettings, RivalSettings, ScGirSettings
 from semlink.testbed.plan import Entry
 
 
 def build_schemes(entry: Entry, device: str) -> list[Scheme]:
     """One for each of the entry's variants."""
     settings = entry.settings
-    if not isinstance(settings, BpgSettings):
+    if isinstance(settings, ScGirSettings):
         return [ScGir(entry.model, getattr(torch, settings.precision), device)]
+    if isinstance(settings, RivalSettings):
+        return [Rival(entry.model, settings.kind, getattr(torch, settings.precision), device)]
+    if isinstance(settings, LabelSettings):
+        return [Label(entry.model, device)]
     from semlink.semantic.bpg.scheme import Bpg, PictureCoder
+    from semlink.semantic.rivals.capacity import BpgAtCapacity
 
+    if isinstance(settings, CapacitySettings):
+        return [BpgAtCapacity(PictureCoder(entry.model, device=device))]
     coder = PictureCoder(entry.model, settings.send_header, device)
     return [Bpg(coder, pair, settings.decoder, settings.iterations) for pair in settings.candidates]

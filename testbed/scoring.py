@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from semlink.testbed import frames
-from semlink.testbed.metrics import f1_macro, psnr_db, wilson_interval
+from semlink.testbed.metrics import f1_macro, mean_psnr_db, psnr_db, wilson_interval
 from semlink.testbed.plan import Entry, Plan
 from semlink.testbed.results import Arrays, Fate, Record, Row
 
@@ -74,7 +74,7 @@ def score(plan: Plan, record: Record, outcomes: Arrays, emulated: bool | None) -
         "labels": predictions["labels"][:count, :, rate][:, :, shown],
         "fits": outcomes["fits"][:count, :, rate][:, variants],
         "fates": outcomes["fates"][:count, variants, rate, shown],
-        "rebuilds": np.array([entry.settings.kind == "bpg" for entry in plan.entries]),
+        "rebuilds": np.array([entry.rebuilds for entry in plan.entries]),
     }
     for name in ("pictures", "sent", "equalised"):
         samples[name] = outcomes[name][:, variants, np.arange(len(shown))]
@@ -101,6 +101,7 @@ def _row(
     images, delivered, correct = len(truth), int(arrived.sum()), int((labels == truth).sum())
     low, high = wilson_interval(correct, images)
     errors = outcomes["squared_error"][kept, *point][arrived]
+    compared, n = delivered and np.isfinite(errors[0]), math.prod(record.image_shape)
     guessed = (images - delivered) / len(entry.model.card.classes)
     return Row(
         scheme=entry.label,
@@ -109,7 +110,7 @@ def _row(
         csi=link.csi,
         k=k,
         pilots=link.pilot_count(k),
-        ratio=round(k / math.prod(record.image_shape), _DIGITS),
+        ratio=round(k / n, _DIGITS),
         snr_db=plan.experiment.sweep.snr_db[point[2]],
         measured_snr_db=ratio and round(10 * math.log10(ratio), 2),
         images=images,
@@ -123,7 +124,8 @@ def _row(
         f1_macro=round(f1_macro(truth, labels), _DIGITS),
         accuracy_delivered=round(correct / delivered, _DIGITS) if delivered else None,
         accuracy_guessing=round((correct + guessed) / images, _DIGITS),
-        psnr_db=round(psnr_db(errors), 2) if delivered and np.isfinite(errors[0]) else None,
+        psnr_db=round(psnr_db(errors), 2) if compared else None,
+        psnr_mean_db=round(mean_psnr_db(errors, n), 2) if compared else None,
         airtime_s=float(f"{total('airtime_s'):.6g}"),
         model=source.model,
         coder=source.coder,

@@ -54,6 +54,15 @@ def train(
             part = part.model_copy(update={"links": tuple(links)})
             training = training.model_copy(update={name: part})
 
+    from semlink.semantic.training import ranks
+
+    words = ["semlink", "train", str(file), *(word for o in overrides for word in ("--set", o))]
+    return ranks.leading(lambda: _train(training, shlex.join(words), only, overwrite, progress))
+
+
+def _train(
+    training: Training, command: str, only: PartName | None, overwrite: bool, progress: Progress
+) -> Model:
     import torch
 
     from semlink.captures.trace import TraceLink
@@ -71,14 +80,12 @@ def train(
         raise InputError(f"data.classes names {len(classes)} classes, but there are {needed}")
     images, labels = torch.from_numpy(data.images), torch.from_numpy(data.labels)
     examples = Examples(Path(table.source).name, images, labels, classes, table.validation)
-    words = ["semlink", "train", str(file), *(word for o in overrides for word in ("--set", o))]
 
     def open_link(link: SimulatedSettings | TraceSettings, seed: int) -> SimulatedLink | TraceLink:
         if isinstance(link, TraceSettings):
             return TraceLink(link, seed, part="train")
         return SimulatedLink(link, seed)
 
-    command = shlex.join(words)
     trainer = Trainer(training, examples, Path(training.out), command, progress, open_link)
     model = trainer.train(only, overwrite)
     write_training_report([model], model.folder)

@@ -5,12 +5,11 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from semlink.phy.errors import InputError
 from semlink.phy.link import Reception
 from semlink.semantic.batches import check_images, fingerprint, infer, to_float
 from semlink.semantic.card import Model
 from semlink.semantic.networks import load_coder, load_encoder
-from semlink.semantic.scheme import LOST, Decoded
+from semlink.semantic.scheme import LOST, Decoded, check_rate
 
 _ROWS = 128
 
@@ -40,8 +39,7 @@ class ScGir:
         return self._last[1]
 
     def encode(self, images: Tensor, k: int) -> Tensor:
-        if k < 1:
-            raise InputError(f"k = {k}; it must be at least 1")
+        check_rate(k)
 
         def send(latents: Tensor) -> Tensor:
             rates = latents.new_full((len(latents),), k)

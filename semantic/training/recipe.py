@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
+from semlink.phy.devices import Device
 from semlink.phy.settings import (
     ChannelUses,
     Count,
@@ -155,7 +156,8 @@ class CoderRecipe(LinkedSchedule):
     labels: StrictBool = True
     """False trains the coder to rebuild the latent, so that only the head knows the task."""
     neighbours: Neighbours = 0
-    """Without labels, rebuild the mean of the latent's nearest neighbours in place of itself."""
+    """Without labels, rebuild the mean of this many nearest latents at small k, and more of the
+    latent itself as k grows."""
     model: str | None = None
     """Start from this model's coder and head, in place of a new `shape`."""
     keep_sender: StrictBool = False
@@ -210,7 +212,7 @@ class RivalRecipe(LinkedSchedule):
     weight_decay: Annotated[NonNegative, Field(le=1)] = 0.05
     shape: RivalShape = Plain()
     judge: str | None = None
-    """The model whose classifier judges the pictures; by default, the one being made."""
+    """For a model with no classifier: the model whose classifier judges its pictures."""
     snr_db: tuple[SnrDb, SnrDb] = (0.0, 20.0)
 
 
@@ -241,7 +243,7 @@ class Recipe(Settings):
     """The parts to train, and how."""
 
     seed: Seed = 0
-    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
+    device: Device = "cpu"
     precision: Literal["auto", "bfloat16", "float32"] = "auto"
     encoder: EncoderRecipe | None = None
     coder: CoderRecipe | None = None

@@ -13,6 +13,7 @@ from typing import Any, get_args
 import torch
 from torch import nn
 
+from semlink.phy.devices import checked_device
 from semlink.phy.errors import InputError
 from semlink.phy.fading import FadingLink
 from semlink.phy.files import locked, write_bytes
@@ -39,6 +40,7 @@ from semlink.semantic.progress import Progress, silent
 from semlink.semantic.rivals.shapes import RIVALS, RivalKind
 from semlink.semantic.rivals.training import train_rival
 from semlink.semantic.storage import write_tensors
+from semlink.semantic.training import ranks
 from semlink.semantic.training.coder import rate_range, train_coder
 from semlink.semantic.training.encoder import train_encoder
 from semlink.semantic.training.examples import Examples
@@ -100,9 +102,7 @@ class Trainer:
 
     def _check_inputs(self, names: list[PartName]) -> None:
         recipe, card = self.recipe, self._card()
-        device = torch.device(recipe.device)
-        if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-            raise InputError(f'device = "{recipe.device}", but PyTorch finds no such GPU')
+        checked_device(recipe.device)
         if recipe.coder:
             rate_range(recipe.coder, self.examples)
             self._start()
@@ -118,6 +118,8 @@ class Trainer:
             raise InputError("classifier.from_encoder needs a compact or resnet34 encoder")
         for rival in (getattr(recipe, kind) for kind in RIVALS if kind in names):
             rate_range(rival, self.examples)
+            if rival.judge and (card.classifier or recipe.classifier):
+                raise InputError(f"judge has no effect: {self.folder} has its own classifier")
             if rival.judge:
                 self._judge(rival)
             elif not card.classifier and "classifier" not in names:
@@ -341,6 +343,8 @@ def _dtype(recipe: Recipe) -> torch.dtype:
 
 def _hardware(job: Job) -> str:
     precision = str(job.dtype).removeprefix("torch.")
+    if job.name == "encoder" and ranks.count() > 1:
+        precision += f", {ranks.count()} ranks"
     if job.device != "cpu":
         return f"{torch.cuda.get_device_name(job.device)}, {precision}"
     name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()

@@ -24,6 +24,11 @@ def compare(folders: Sequence[str | Path], out: str | Path, *, overwrite: bool =
     runs = [open_run(folder) for folder in folders if not _is_model(folder)]
     if models and runs:
         raise InputError(f"{runs[0].folder} is a run and {models[0].name} a model; give one kind")
+    for run in runs:
+        if "scheduler" in run.record.experiment:
+            raise InputError(
+                f"{run.folder} was scheduled and has no sweep to compare; see its report"
+            )
     clear_report(Path(out), overwrite)
     return write_report(runs, Path(out)) if runs else write_training_report(models, Path(out))
 

@@ -52,14 +52,25 @@ def channel_words(row: Row) -> str:
 def provenance(scheme: SchemeRecord) -> str:
     """What a reader must know to compare this scheme with another."""
     outside = "no teacher" if scheme.teacher == "none" else f"outside data from {scheme.teacher}"
+    labels = "with the task's labels" if scheme.coder == "labelled" else "without labels"
+    classifier = f"classifier of {scheme.judge or scheme.model}, {outside}"
+    if scheme.judge:
+        reading = "" if scheme.kind == "deepjscc" else ", our reading of the method"
+        return f"model {scheme.model}{reading}: trained {labels}; judged by the {classifier}"
+    if scheme.kind == "label":
+        return f"a bound: the sender runs the {classifier}, and sends only the class"
+    if scheme.kind == "bpg-capacity":
+        return (
+            "a calculated bound: each image arrives intact at the capacity of its own channel, "
+            f"which the sender knows; {classifier}"
+        )
     if scheme.coder:
-        labels = "with the task's labels" if scheme.coder == "labelled" else "without labels"
         return (
             f"model {scheme.model}: encoder trained without labels, {outside}; "
             f"channel coder trained {labels}"
         )
     header = "file header sent" if scheme.header == "sent" else "fixed file header not sent"
-    text = f"classifier of {scheme.model}, {outside}; {header}; {scheme.decoder} LDPC decoder"
+    text = f"{classifier}; {header}; {scheme.decoder} LDPC decoder"
     if len(scheme.pairs) > 1:
         text += f"; at each point the best on these images of {', '.join(scheme.pairs)}"
     return text
@@ -99,6 +110,7 @@ def cells(row: Row) -> dict[str, str]:
         "Accuracy %": f"{100 * row.accuracy:.1f}",
         "95% interval": f"{100 * row.accuracy_low:.1f}-{100 * row.accuracy_high:.1f}",
         "Delivered": f"{row.delivered}/{row.images}",
+        "PSNR dB": number(row.psnr_db, ".1f"),
         "Pair": row.pair if row.pair and row.lost_too_large < row.images else "",
         "Lost": ", ".join(f"{count} {why}" for why, count in losses.items() if count),
     }

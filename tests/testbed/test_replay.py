@@ -47,7 +47,7 @@ def labels(finished):
 
 
 def scores(finished):
-    return [row.model_dump(exclude={"psnr_db"}) for row in finished.rows]
+    return [row.model_dump(exclude={"psnr_db", "psnr_mean_db"}) for row in finished.rows]
 
 
 @pytest.fixture(scope="module")

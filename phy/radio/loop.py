@@ -16,6 +16,7 @@ from semlink.phy.radio.gains import GainControl, Gains
 from semlink.phy.radio.link import RadioLink
 from semlink.phy.radio.recovery import Recovery
 from semlink.phy.radio.settings import (
+    MIN_TX_GAIN_DB,
     TX_GAIN_STEP_DB,
     PlutoSettings,
     RadioSettings,
@@ -24,6 +25,7 @@ from semlink.phy.radio.settings import (
 from semlink.phy.radio.software import SoftwareRadio
 
 _SLACK = 16  # samples, for the clocks' offset
+_REFERENCE_DB = 10.0
 
 
 class Loop:
@@ -61,7 +63,7 @@ class Loop:
         steps = min(
             math.ceil(wanted_db / TX_GAIN_STEP_DB), math.floor(self._ceiling_db / TX_GAIN_STEP_DB)
         )
-        tx_db = steps * TX_GAIN_STEP_DB
+        tx_db = max(steps * TX_GAIN_STEP_DB, MIN_TX_GAIN_DB)
         samples *= np.float32(10 ** (min(0, wanted_db - tx_db) / 20))
 
         def capture() -> tuple[Samples, bool]:
@@ -84,6 +86,31 @@ class Loop:
         return Frame(
             header, self.radio.emulated, heard, fault, captured, tx_db, gains.rx_db, add_noise
         )
+
+
+class SteeredLoop(Loop):
+    """A `Carrier` whose caller controls the power, as a scheduler does.
+
+    Empty frames find the gain that gives 10 dB, once. From then on a header's SNR sets the transmit
+    gain decibel for decibel, within its ceiling: no drift is corrected, and no noise is added.
+    """
+
+    def __init__(self, radio: Radio, settings: RadioSettings) -> None:
+        super().__init__(radio, settings)
+        self._reference = self._control.gains(_REFERENCE_DB)
+        self.highest_snr_db = _REFERENCE_DB + self._ceiling_db - self._reference.tx_db
+        """What the ceiling stands for."""
+        self._drift_db = 0.0
+
+    def __call__(self, header: Header, symbols: Samples | None) -> Frame:
+        assert symbols is not None
+        above_db = min(header.snr_cdb / 100, self.highest_snr_db) - _REFERENCE_DB
+        rx_db = self._reference.rx_db - round(max(0, above_db + self._drift_db))
+        gains = Gains(self._reference.tx_db + above_db, max(rx_db, self.radio.rx_gains_db[0]))
+        frame = self._exchange(header, symbols, gains, False)
+        if frame.heard:  # only the receive gain follows this, to keep clear of clipping
+            self._drift_db = max(0, frame.heard.snr_db - _REFERENCE_DB - above_db)
+        return frame
 
 
 def open_radio(settings: RadioSettings, seed: int = 0) -> Radio:

@@ -5,7 +5,8 @@ import sys
 import typer
 
 from semlink.phy.errors import InputError, RadioError
-from semlink.testbed.cli import bpg, captures, experiments, radio
+from semlink.scheduler.errors import ScheduleError
+from semlink.testbed.cli import bpg, captures, experiments, radio, schedule
 
 app = typer.Typer(
     help="A testbed for goal-oriented semantic communication.",
@@ -17,6 +18,7 @@ app = typer.Typer(
 app.add_typer(experiments.app)
 app.add_typer(captures.app)
 app.add_typer(radio.app, name="radio")
+app.add_typer(schedule.app, name="schedule")
 app.add_typer(bpg.app, name="bpg")
 
 
@@ -24,7 +26,7 @@ def main() -> None:
     """Run the command line. Bad input ends with status 2, and a failed radio with 1."""
     try:
         app()
-    except (InputError, OSError, RadioError) as error:
+    except (InputError, OSError, RadioError, ScheduleError) as error:
         earlier = None if error.__suppress_context__ else error.__context__
         for told in (earlier, error) if isinstance(earlier, RadioError) else (error,):
             print(f"semlink: {told}", file=sys.stderr)

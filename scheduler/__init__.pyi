@@ -1,0 +1,17 @@
+from .accuracy import AccuracyTable as AccuracyTable
+from .drgo import Drgo as Drgo
+from .environment import CellEnv as CellEnv
+from .errors import ScheduleError as ScheduleError
+from .estimates import hessian_extremes as hessian_extremes
+from .estimates import measure_compression as measure_compression
+from .evaluation import evaluate as evaluate
+from .evaluation import make_system as make_system
+from .measured import Measured as Measured
+from .policy import Policy as Policy
+from .policy import open_policy as open_policy
+from .settings import DrgoSettings as DrgoSettings
+from .settings import Fading as Fading
+from .settings import MeasuredSettings as MeasuredSettings
+from .settings import Recipe as Recipe
+from .system import Decision as Decision
+from .training import train as train

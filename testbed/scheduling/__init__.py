@@ -1,0 +1,1 @@
+"""The scheduler in the testbed: its commands, and its loop around a link."""

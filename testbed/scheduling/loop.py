@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from semlink.phy.devices import checked_device
 from semlink.phy.link import Link
 from semlink.phy.radio.link import RadioLink
 from semlink.scheduler.channels import from_db
@@ -73,7 +74,7 @@ class Sender:
 
     def __init__(self, plan: Plan, settings: SchedulerSettings) -> None:
         self._plan, self._settings = plan, settings
-        self._scheme = build_schemes(plan.entries[0])[0]
+        self._scheme = build_schemes(plan.entries[0], checked_device(plan.experiment.device))[0]
         self._images = torch.from_numpy(plan.data.images[: settings.frames * settings.frame_images])
         self._coded: dict[int, tuple[Tensor, Tensor]] = {}
         self._code(plan.rates[0])  # whatever cannot be loaded fails now, before a radio is opened

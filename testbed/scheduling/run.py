@@ -13,7 +13,6 @@ from semlink.phy.errors import InputError
 from semlink.phy.modem import layout
 from semlink.phy.radio.settings import RadioSettings
 from semlink.phy.seeds import derive_seed
-from semlink.phy.settings import TraceSettings
 from semlink.scheduler.accuracy import AccuracyTable
 from semlink.scheduler.channels import Array, Channels
 from semlink.scheduler.link_model import LinkModel
@@ -161,7 +160,7 @@ def _open(plan: Plan) -> Iterator[_Opened]:
     from semlink.captures.trace import TraceLink
     from semlink.phy.radio.link import RadioLink
     from semlink.phy.radio.loop import SteeredLoop, open_radio
-    from semlink.phy.simulated import SimulatedLink
+    from semlink.testbed.links import open_link
 
     settings, seed = plan.experiment.link, plan.experiment.seed
     if isinstance(settings, RadioSettings):
@@ -169,8 +168,8 @@ def _open(plan: Plan) -> Iterator[_Opened]:
             loop = SteeredLoop(radio, settings)
             link = RadioLink(settings, loop, seed)
             yield _Opened(link, loop.highest_snr_db, radio.describe(), radio.emulated)
-    elif isinstance(settings, TraceSettings):
-        about = (trace := TraceLink(settings, seed)).capture.about
-        yield _Opened(trace, max(about.snr_cdb) / 100, about.radio, about.emulated)
+    elif isinstance(other := open_link(plan.experiment), TraceLink):
+        about = other.capture.about
+        yield _Opened(other, max(about.snr_cdb) / 100, about.radio, about.emulated)
     else:
-        yield _Opened(SimulatedLink(settings, seed))
+        yield _Opened(other)

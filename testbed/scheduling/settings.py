@@ -43,5 +43,7 @@ class SchedulerSettings(Settings):
         """Raises `ValueError` if the rest of the experiment cannot be scheduled."""
         if len(schemes) > 1 or len(getattr(schemes[0], "candidates", ())) > 1:
             raise ValueError("[scheduler] takes one [[scheme]] and, for bpg, one pair")
+        if getattr(schemes[0], "kind", None) == "bpg-capacity":
+            raise ValueError("[scheduler] cannot steer bpg-capacity, whose sender knows the fading")
         if getattr(link, "record", False):
             raise ValueError("[scheduler] cannot record, since a replay follows a fixed sweep")

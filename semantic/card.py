@@ -43,6 +43,9 @@ class Part(Settings):
 class EncoderPart(Part):
     architecture: Backbone
     teacher: Hub | None = None
+    """Its own, or else that of its start."""
+    start: "EncoderPart | None" = None
+    """The encoder that it was trained on from, if any."""
     correlation: dict[str, list[list[float]]] = Field(default_factory=dict)
     """A corner of Eq. 10's matrix, `before` and `after` training."""
 

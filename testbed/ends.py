@@ -98,6 +98,8 @@ def _plan(experiment: Experiment | str | Path) -> tuple[Plan, PlutoSettings]:
         experiment = load_experiment(experiment)
     if not isinstance(experiment.link, PlutoSettings):
         raise InputError(f'tx and rx need link.kind = "pluto", not "{experiment.link.kind}"')
+    if experiment.scheduler:
+        raise InputError("[scheduler] needs the receiver's feedback; use semlink run, on one host")
     return make_plan(experiment), experiment.link
 
 

@@ -31,6 +31,7 @@ from semlink.phy.settings import (
 )
 from semlink.semantic.settings import SchemeSettings, fraction
 from semlink.testbed.catalogue import BUNDLED
+from semlink.testbed.scheduling.settings import SchedulerSettings
 from semlink.testbed.settings_file import load
 
 MAX_POINTS = 2000
@@ -97,6 +98,8 @@ class Experiment(Settings):
     link: LinkSettings = SimulatedSettings()
     sweep: Sweep
     scheme: Annotated[tuple[SchemeSettings, ...], Field(min_length=1, max_length=32)]
+    scheduler: SchedulerSettings | None = None
+    """With it, the sweep is what the scheduler may choose from."""
 
     @field_validator("scheme")
     @classmethod
@@ -111,6 +114,12 @@ class Experiment(Settings):
             else scheme
             for scheme in schemes
         )
+
+    @model_validator(mode="after")
+    def _schedulable(self) -> Self:
+        if self.scheduler:
+            self.scheduler.check(self.link, self.scheme)
+        return self
 
     @model_validator(mode="after")
     def _fits_headers(self) -> Self:

@@ -97,7 +97,7 @@ def discard_captures(folder: Path) -> None:
 
 
 def _outputs(folder: Path) -> list[Path]:
-    names = RESULTS, PAIRS, SAMPLES, PREDICTIONS, EXPERIMENT, FRAMES
+    names = RESULTS, PAIRS, SAMPLES, "schedule.csv", PREDICTIONS, EXPERIMENT, FRAMES
     return [folder / name for name in names] + report_files(folder)
 
 

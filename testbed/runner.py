@@ -39,6 +39,10 @@ def run(
         run_folder.claim(record, out, overwrite) as folder,
         open_workers(min(workers, len(plan.batches)), cluster) as others,
     ):
+        if experiment.scheduler:
+            from semlink.testbed.scheduling.run import run_scheduled
+
+            return run_scheduled(plan, experiment.scheduler, record, folder, overwrite, progress)
         return _run(plan, record, folder, overwrite, others, progress)
 
 

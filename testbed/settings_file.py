@@ -59,6 +59,7 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
         "source": NAMED,
         "model": bundled_models(),
         "judge": bundled_models(),
+        "start": bundled_models(),
         "out": (),
         "capture": (),
         "table": ("fashion-mnist",),

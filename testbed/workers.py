@@ -102,8 +102,11 @@ def check_workers(experiment: Experiment, workers: int, cluster: str | None) -> 
         raise InputError(f"--workers must be from 1 to {MAX_WORKERS}, not {workers}")
     if cluster is not None and workers > 1:
         raise InputError("give --workers or --cluster, not both: a cluster has its own workers")
-    if isinstance(experiment.link, RadioSettings) and (workers > 1 or cluster is not None):
-        raise InputError("a radio link stays in one process; leave out --workers and --cluster")
+    by_frame = experiment.scheduler or isinstance(experiment.link, RadioSettings)
+    if by_frame and (workers > 1 or cluster is not None):
+        raise InputError(
+            "a radio link or a [scheduler] stays in one process; leave out --workers and --cluster"
+        )
 
 
 def open_workers(count: int, cluster: str | None) -> AbstractContextManager[Workers | None]:

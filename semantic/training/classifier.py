@@ -46,9 +46,10 @@ def train_classifier(
             for part in (train[batch], version, draw < recipe.analogue)
         )
         pictures = to_float(versions[version, rows])
-        pictures = analogue_pictures(pictures, generator).where(
-            analogue.view(-1, 1, 1, 1), pictures
-        )
+        if recipe.analogue:
+            pictures = analogue_pictures(pictures, generator).where(
+                analogue.view(-1, 1, 1, 1), pictures
+            )
         pictures = random_view(pictures, recipe.view, generator)
         with job.autocast():
             logits = network(pictures).float()

@@ -85,7 +85,8 @@ def train_coder(
 
         with job.autocast():
             logits = coder.head(rebuilt if recipe.labels else rebuilt.detach()).float()
-        loss = F.cross_entropy(logits, examples.labels[train[batch]].to(job.device))
+        labels = examples.labels[train[batch]].to(job.device)
+        loss = _task_loss(logits, labels, recipe.decisive * min(1, 2 * job.done))
         if recipe.labels:
             return loss, {}
         if (
@@ -109,6 +110,13 @@ def train_coder(
 
     job.fit(coder, recipe, len(train), objective, validate)
     return coder
+
+
+def _task_loss(logits: Tensor, labels: Tensor, q: float) -> Tensor:
+    """The mean of (1 − p^q)/q: cross-entropy as q goes to 0, and the expected error rate at 1."""
+    if not q:
+        return F.cross_entropy(logits, labels)
+    return (-q * F.cross_entropy(logits, labels, reduction="none")).expm1().mean() / -q
 
 
 def _new_coder(latents: Tensor, examples: Examples, recipe: CoderRecipe, job: Job) -> Coder:

@@ -1,7 +1,8 @@
 """Trains the semantic encoder with Eq. 10. No label is passed to this module."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -29,16 +30,18 @@ def train_encoder(
     job: Job,
     targets: Tensor | None = None,
     probe: Callable[[nn.Module], Figures] = lambda _: {},
+    start: Mapping[str, Tensor] | None = None,
 ) -> tuple[ConvBackbone, dict[str, list[list[float]]]]:
     """Train on uint8 images, against a second view or against a teacher's `targets`.
 
-    `probe` is called after each epoch, and only logged. Returns the backbone, and a corner of the
-    cross-correlation matrix `before` and `after`.
+    `probe` is called after each epoch, and only logged. `start` is the backbone's first state.
+    Returns the backbone, and a corner of the cross-correlation matrix `before` and `after`.
     """
     assert not isinstance(recipe.backbone, Hub)
     if ranks.count() > 1 and ranks.is_leader():
         saved = job.checkpoint.read_bytes() if job.checkpoint.exists() else None
-        ranks.ask_others(_take_part, images, recipe, replace(job, progress=silent), targets, saved)
+        same = partial(train_encoder, images, recipe, targets=targets, start=start)
+        ranks.ask_others(_take_part, same, replace(job, progress=silent), saved)
     job.device = ranks.own_device(job.device)
     widths = [LATENT, *recipe.projector]
     with job.initialising():
@@ -49,6 +52,8 @@ def train_encoder(
             if recipe.neighbours:
                 targets = (targets + neighbour_means(targets, recipe.neighbours)) / 2
             network.append(nn.Linear(widths[-1], targets.shape[1]))
+    if start is not None:
+        backbone.load_state_dict(start)
     network.to(job.device)
     images = images.to(job.device)
     project = ranks.spread(network)
@@ -92,12 +97,10 @@ def train_encoder(
     return backbone, {"before": before, "after": corner(trained=True)}
 
 
-def _take_part(
-    images: Tensor, recipe: EncoderRecipe, job: Job, targets: Tensor | None, saved: bytes | None
-) -> None:
+def _take_part(train: Callable[[Job], object], job: Job, saved: bytes | None) -> None:
     """On the other ranks, which may not see rank 0's files."""
     with TemporaryDirectory() as folder:
         job.checkpoint = Path(folder, job.checkpoint.name)
         if saved:
             job.checkpoint.write_bytes(saved)
-        train_encoder(images, recipe, job, targets)
+        train(job)

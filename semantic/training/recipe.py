@@ -96,6 +96,8 @@ class EncoderRecipe(Schedule):
 
     model: str | None = None
     """Take this model's encoder as it is."""
+    start: str | None = None
+    """Train this model's encoder further, in place of a new `backbone`."""
     backbone: Backbone = Compact()
     teacher: Hub | None = None
     """Eq. 10's second encoder, frozen. It sees the whole, unaltered image."""
@@ -121,6 +123,8 @@ class EncoderRecipe(Schedule):
         frozen = "model" if self.model else "backbone" if isinstance(self.backbone, Hub) else None
         if frozen and (others := self.model_fields_set - {frozen}):
             raise ValueError(f"{min(others)} has no effect: this {frozen} is used untrained")
+        if self.start and "backbone" in self.model_fields_set:
+            raise ValueError("backbone has no effect: the encoder keeps that of its start")
         if self.teacher and "second_view" in self.model_fields_set:
             raise ValueError("second_view has no effect: a teacher sees the unaltered image")
         for key in ("neighbours", "mix"):
@@ -160,6 +164,8 @@ class CoderRecipe(LinkedSchedule):
     latent itself as k grows."""
     model: str | None = None
     """Start from this model's coder and head, in place of a new `shape`."""
+    decisive: Probability = 0.0
+    """Moves the task's loss from cross-entropy (0) towards the error rate (1), by half-way."""
     keep_sender: StrictBool = False
     """Train only the receiver and the head, so that the model still decodes `model`'s captures."""
     shape: CoderShape = CoderShape()

@@ -109,8 +109,8 @@ class Trainer:
         encoder = card.encoder.architecture if card.encoder else None
         if recipe.encoder and "encoder" in names:
             encoder = recipe.encoder.backbone
-            if recipe.encoder.model:
-                encoder = self._borrowed(recipe.encoder.model)[1].architecture
+            if source := recipe.encoder.model or recipe.encoder.start:
+                encoder = self._borrowed(source)[1].architecture
         fine_tuning = "classifier" in names and recipe.classifier and recipe.classifier.from_encoder
         if encoder is None and (fine_tuning or "coder" in names):
             raise InputError(f"{self.folder} has no encoder yet; train an [encoder] first")
@@ -148,6 +148,8 @@ class Trainer:
             table["judge"] = os.path.relpath(table["judge"], self.folder)
         if name == "coder" and (start := self._start()):
             data["start_sha256"] = start[1].sha256
+        if table.get("start"):
+            table["start"] = self._encoder_start(table["start"])[1].sha256
         return table | data | {"seed": self.recipe.seed}
 
     def _is_finished(self, name: PartName) -> bool:
@@ -160,7 +162,8 @@ class Trainer:
         if name == "encoder" and table.model:
             same = part.sha256 == self._borrowed(table.model)[1].sha256
         else:
-            same = part.recipe == self._settings(name)
+            # A key that is newer than the card had its default.
+            same = type(table)().model_dump(mode="json") | part.recipe == self._settings(name)
         if not same:
             raise InputError(
                 f"{self.folder} has a finished {name} made with other settings or data; "
@@ -216,6 +219,14 @@ class Trainer:
         assert model.card.encoder is not None
         return model, model.card.encoder
 
+    def _encoder_start(self, source: str) -> tuple[Model, EncoderPart]:
+        model, part = self._borrowed(source)
+        if model.folder.resolve() == self.folder.resolve():
+            raise InputError("encoder.start is also the model to be made; choose another `out`")
+        if isinstance(part.architecture, Hub):
+            raise InputError("encoder.start needs a compact or resnet34 encoder")
+        return model, part
+
     def _start(self) -> tuple[Model, CoderPart] | None:
         """The coder to be fine-tuned, if any."""
         if not (self.recipe.coder and self.recipe.coder.model):
@@ -243,7 +254,11 @@ class Trainer:
             record = self._record("encoder", job, HubBackbone(recipe.backbone))
             record["data"] = f"none: {recipe.backbone.name} as published"
             return EncoderPart(**record, labels_used=False, architecture=recipe.backbone)
-        train, targets = examples.split()[0], None
+        train, targets, weights, start = examples.split()[0], None, None, None
+        if recipe.start:
+            model, start = self._encoder_start(recipe.start)
+            recipe = recipe.model_copy(update={"backbone": start.architecture})
+            weights = load_encoder(model).state_dict()
         if recipe.teacher:
             teacher = HubBackbone(recipe.teacher, job.dtype).to(job.device)
             with job.untimed():
@@ -254,12 +269,14 @@ class Trainer:
             job,
             targets,
             probe=lambda encoder: neighbour_probe(encoder, examples, job),
+            start=weights,
         )
         return EncoderPart(
             **self._record("encoder", job, network),
             labels_used=False,
             architecture=recipe.backbone,
-            teacher=recipe.teacher,
+            teacher=recipe.teacher or (start and start.teacher),
+            start=start,
             correlation=correlation,
         )
 

@@ -41,7 +41,7 @@ def write_training_report(models: Sequence[Model], folder: Path) -> Path:
                 part = getattr(model.card, kind)
                 if part and all(part.sha256 != other.sha256 for other in parts.values()):
                     parts[name] = part
-                    cards.append(_card(name, kind, part))
+                    cards += _cards(name, kind, part)
             trained = _labelled({name: part for name, part in parts.items() if part.history})
             if trained:
                 plots[kind] = embed(_histories(trained), folder, kind)
@@ -113,12 +113,12 @@ def _correlations(encoders: dict[str, EncoderPart]) -> Figure:
     return figure
 
 
-def _card(model: str, kind: str, part: Part) -> dict[str, str]:
+def _cards(model: str, kind: str, part: Part) -> list[dict[str, str]]:
     labels = "used" if part.labels_used else "not used"
     if isinstance(part, CoderPart) and not part.labels_used:
         labels = "used by the task head only"
     teacher = getattr(part, "teacher", None)
-    return {
+    own = {
         "name": f"{model}: {kind}",
         "Data": part.data + (f"; outside data through {teacher.name}" if teacher else ""),
         "Labels": labels,
@@ -127,3 +127,5 @@ def _card(model: str, kind: str, part: Part) -> dict[str, str]:
         + ", besides the teacher's pass" * bool(teacher and isinstance(part, EncoderPart)),
         "recipe": json.dumps(part.recipe, indent=1),
     }
+    start = getattr(part, "start", None)
+    return [own, *(_cards(model, f"{kind}'s start", start) if start else [])]

@@ -11,7 +11,9 @@ import torch
 
 from semlink.phy import InputError
 from semlink.semantic import ScGir, open_model
+from semlink.semantic.networks import load_encoder
 from semlink.semantic.training import loop
+from semlink.semantic.training.coder import _task_loss
 from semlink.testbed import compare, load_experiment, run, train
 
 RECIPE = """
@@ -150,8 +152,9 @@ def test_a_killed_training_resumes_from_its_checkpoint(make):
 
 @pytest.mark.parametrize("taught", [False, True])
 def test_no_label_reaches_the_encoder_or_a_label_free_coder(make, sample, teacher, taught):
-    settings = ["coder.labels=false", "encoder.epochs=1"]
-    settings += [f"encoder.teacher={{ {teacher} }}", "encoder.neighbours=3"] if taught else []
+    settings = ["coder.labels=false", "coder.neighbours=5", "encoder.epochs=1"]
+    if taught:
+        settings += [f"encoder.teacher={{ {teacher} }}", "encoder.neighbours=3", "encoder.mix=0.5"]
     senders = []
     for file in make("a"), make("b", labels=sample.labels.flip(0)):
         train(file, settings, only="encoder")
@@ -160,6 +163,35 @@ def test_no_label_reaches_the_encoder_or_a_label_free_coder(make, sample, teache
     assert torch.equal(*(sender.encode(sample.images[:50], 8) for sender in senders))
     assert not torch.equal(*(sender.coder.head[-1].weight for sender in senders))
     assert (senders[0].model.card.encoder.teacher is not None) == taught
+
+
+def test_an_encoder_trained_further_keeps_its_start_and_names_its_teacher(make, teacher):
+    first = train(make("a"), [f"encoder.teacher={{ {teacher} }}"], only="encoder")
+    table = (
+        f"encoder={{ start = '{first.folder}', epochs = 1, learning_rate = 1e-9, projector = [8] }}"
+    )
+    further = train(file := make("b"), [table], only="encoder")
+    assert further.card.encoder.start == first.card.encoder
+    assert further.card.encoder.teacher == first.card.encoder.teacher
+    before, after = ([*load_encoder(model).parameters()] for model in (first, further))
+    torch.testing.assert_close(after, before, atol=1e-4, rtol=0)
+    with pytest.raises(InputError, match="also the model to be made"):
+        train(file, [table, f"out={first.folder}"], overwrite=True)
+
+
+def test_a_part_is_finished_though_its_card_lacks_newer_keys(make):
+    model = train(file := make("a"), only="encoder")
+    card = json.loads((model.folder / "card.json").read_text())
+    del card["encoder"]["recipe"]["mix"]
+    (model.folder / "card.json").write_text(json.dumps(card))
+    assert hashes(train(file, only="encoder")) == hashes(model)
+
+
+def test_the_decisive_loss_runs_from_cross_entropy_to_the_error_rate():
+    logits, labels = torch.tensor([[0.2, 0.8], [0.5, 0.5]]).log(), torch.tensor([1, 0])
+    entropy = -(np.log(0.8) + np.log(0.5)) / 2
+    losses = [_task_loss(logits, labels, q).item() for q in (0, 1e-6, 1)]
+    assert losses == pytest.approx([entropy, entropy, 0.35], rel=1e-4)
 
 
 def test_labels_do_reach_a_labelled_coder(make, sample):

@@ -40,10 +40,14 @@ class ConvBackbone(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Tensor:
+        return self.spatial(images).mean((2, 3))
+
+    def spatial(self, images: Tensor) -> Tensor:
+        """The latent before it is averaged: `[images, 512, rows, columns]`."""
         dtype = next(self.parameters()).dtype
         centred = (4 * images - 2).to(dtype, memory_format=torch.channels_last)
         features: Tensor = self.layers(centred)
-        return features.mean((2, 3))
+        return features
 
 
 def classifier(architecture: Compact | ResNet34, channels: int, classes: int) -> nn.Sequential:

@@ -53,6 +53,8 @@ class EncoderPart(Part):
 class CoderPart(Part):
     architecture: CoderShape
     latent: Count
+    grid: tuple[Count, Count] | None = None
+    """Rows and columns of the spatial latent, if the task is segmentation."""
     encoder_sha256: str
 
 

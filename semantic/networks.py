@@ -12,6 +12,7 @@ from semlink.semantic.card import CARD, Model, Part, RivalPart
 from semlink.semantic.rivals.autoencoder import Autoencoder
 from semlink.semantic.rivals.shapes import RivalKind
 from semlink.semantic.scgir.coder import Coder
+from semlink.semantic.segmentation.coder import SpatialCoder
 from semlink.semantic.storage import read_tensors
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -39,8 +40,22 @@ def load_coder(model: Model) -> Coder:
     model.require("coder")
     part = model.card.coder
     assert part is not None
+    if part.grid:
+        raise InputError(f"model {model.name} segments, and does not classify")
     with torch.device("meta"):
         network = Coder(part.architecture, part.latent, len(model.card.classes))
+    return _filled(network, model, part)
+
+
+def load_spatial_coder(model: Model) -> SpatialCoder:
+    """The same, of a model that segments."""
+    model.require("coder")
+    part = model.card.coder
+    assert part is not None
+    if part.grid is None:
+        raise InputError(f"model {model.name} classifies, and does not segment")
+    with torch.device("meta"):
+        network = SpatialCoder(part.architecture, part.latent, len(model.card.classes), part.grid)
     return _filled(network, model, part)
 
 

@@ -20,6 +20,8 @@ class Decoded:
     """The predicted class, or `LOST`: int64 `[images]`."""
     pictures: Tensor | None = None
     """From schemes that rebuild them: uint8 `[images, C, H, W]`, zero where lost."""
+    masks: Tensor | None = None
+    """From schemes that segment, each pixel's class: uint8 `[images, H, W]`."""
 
     @property
     def failed(self) -> Tensor:

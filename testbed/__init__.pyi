@@ -1,4 +1,7 @@
+from .adapting import adapt as adapt
 from .data import load_split as load_split
+from .domains import run_domains as run_domains
+from .domains import train_domains as train_domains
 from .ends import receive as receive
 from .ends import transmit as transmit
 from .experiment import Experiment as Experiment

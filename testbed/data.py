@@ -1,34 +1,107 @@
 """Finds a data set's split, by name or by path, and checks it."""
 
-import re
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from semlink.phy.errors import InputError
-from semlink.testbed.catalogue import NAMED, OnHub
-from semlink.testbed.readers import Dataset, read_idx, read_npz, read_parquet
+from semlink.semantic.card import Card
+from semlink.testbed.catalogue import NAMED, Published, local_copy
+from semlink.testbed.datasets.fitting import read_pictures, refit
+from semlink.testbed.datasets.layouts import open_split
+from semlink.testbed.datasets.listing import MAX_CLASSES, DomainNeededError, Listing, model_labels
+from semlink.testbed.datasets.scenes import read_masks
+from semlink.testbed.datasets.settings import EACH, DataSettings, Size, Split
+from semlink.testbed.readers import LETTERS, Dataset
 
-Split = Literal["train", "test"]
 
-_SPLIT_WORDS = {"train": {"train", "training"}, "test": {"test", "t10k"}}
+def load_split(
+    source: str | Path,
+    split: Split,
+    limit: int | None = None,
+    *,
+    size: Size | None = None,
+    channels: int | None = None,
+    domain: str | None = None,
+    like: Card | None = None,
+) -> Dataset:
+    """Read a split, or its first `limit` images, from a name, a folder or one file.
+
+    Args:
+        size, channels: the height and width, and 1 or 3, that images are brought to.
+        domain: the one that is the test split; all others are the training split.
+        like: a model's card. Picture files take its shape, and its numbers for their classes.
+    """
+    place = locate(source, split)
+    found = open_split(place, split, domain)
+    count = len(found.images if isinstance(found, Dataset) else found.pictures)
+    if not count:
+        raise InputError(f"{place} holds no {split} images")
+    _check_labels(place, found.labels, count, found.classes, limit)
+    if isinstance(found, Dataset):
+        images = refit(found.images[:limit], size, channels)
+        return Dataset(images, found.labels[:limit], found.classes)
+    data = _decode(place, found, limit, size, channels, like)
+    return data if isinstance(found.pictures[0], Path) else _corrected(str(source), data)
 
 
-def load_split(source: str, split: Split, limit: int | None = None) -> Dataset:
-    """Read a split, or its first `limit` images, from a name, a folder or one file."""
-    place = NAMED.get(source, Path(source))
-    if isinstance(place, OnHub):
-        place = _download(source, place, split)
+def load_data(table: DataSettings, split: Split, like: Card | None = None) -> Dataset:
+    """The split that a `[data]` table describes."""
+    size, channels, domain = table.size, table.channels, table.domain
+    return load_split(
+        table.source, split, table.limit, size=size, channels=channels, domain=domain, like=like
+    )
+
+
+def list_domains(source: str | Path) -> list[str]:
+    """In alphabetical order."""
+    place = locate(source, "test")
+    try:
+        open_split(place, "test", EACH)
+    except DomainNeededError as needed:
+        return needed.domains
+    raise InputError(f'{place} has a domain called "{EACH}"; rename it')
+
+
+def locate(source: str | Path, split: Split) -> Path:
+    """A name's local copy comes before the hub."""
+    place = NAMED.get(source, Path(source)) if isinstance(source, str) else source
+    if isinstance(place, Published):
+        copy = local_copy(str(source))
+        return copy if copy.exists() else _download(str(source), place, split)
     if not place.exists():
         raise InputError(f"no data at {place}: give a file, a folder or one of {', '.join(NAMED)}")
-    data = _read_folder(place, split) if place.is_dir() else _read_file(place, split)
-    images, labels = data.images, data.labels
-    if not len(images):
-        raise InputError(f"{place} holds no {split} images")
-    if labels.shape != (len(images),):
-        raise InputError(f"{place} has {len(images)} images but labels of shape {labels.shape}")
-    count = len(data.classes) if data.classes else 100_000
+    return place
+
+
+def _download(name: str, published: Published, split: Split) -> Path:
+    remedy = f"put {published.layout} in {local_copy(name)}, or set data.source to their folder"
+    if not published.repository:
+        raise InputError(f"{name} is not downloaded by semlink; {remedy}")
+
+    from huggingface_hub import hf_hub_download
+
+    file = published.file.format(split=split)
+    try:
+        return Path(hf_hub_download(published.repository, file, repo_type="dataset"))
+    except Exception:  # the errors of its HTTP and Xet clients have no common base
+        raise InputError(
+            f"cannot download {name} from huggingface.co/datasets/{published.repository}; {remedy}"
+        ) from None
+
+
+def _check_labels(
+    place: Path,
+    labels: NDArray[np.int64],
+    images: int,
+    classes: tuple[str, ...] | None,
+    limit: int | None,
+) -> None:
+    if labels.shape != (images,):
+        raise InputError(f"{place} has {images} images but labels of shape {labels.shape}")
+    count = len(classes) if classes else MAX_CLASSES
     if (wrong := np.flatnonzero((labels < 0) | (labels >= count))).size:
         raise InputError(
             f"{place}: image {wrong[0]} has the label {labels[wrong[0]]}, outside 0 to {count - 1}"
@@ -39,64 +112,31 @@ def load_split(source: str, split: Split, limit: int | None = None) -> Dataset:
             f"{place} is sorted by class, so its first {limit} images leave classes out; "
             "shuffle it or remove data.limit"
         )
-    return Dataset(images[:limit], kept, data.classes)
 
 
-def _download(name: str, place: OnHub, split: Split) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    file = f"{place.folder}/{split}-00000-of-00001.parquet"
-    try:
-        return Path(hf_hub_download(place.repository, file, repo_type="dataset"))
-    except OSError:
-        raise InputError(
-            f"cannot download {name} from huggingface.co/datasets/{place.repository}; put its "
-            "Parquet or IDX files in a folder and set data.source to that folder"
-        ) from None
-
-
-def _is_of(path: Path, split: str) -> bool:
-    return bool(_SPLIT_WORDS[split] & set(re.split(r"[^a-z0-9]+", path.name.lower())))
-
-
-def _read_file(path: Path, split: Split) -> Dataset:
-    suffix = path.suffix.lower()
-    if suffix == ".npz":
-        return read_npz(path, split)
-    if suffix != ".parquet":
-        raise InputError(f"{path} is not .npz or .parquet; for IDX files, give their folder")
-    if split == "test" and _is_of(path, "train"):
-        raise InputError(f"{path} is named as a train split, but the test split is needed")
-    if split == "train" and not _is_of(path, "train"):  # or one file could serve as both
-        raise InputError(
-            f'{path} is taken for a test split; to train on it, put "train" in its name'
-        )
-    return read_parquet([path])
+def _decode(
+    place: Path,
+    listing: Listing,
+    limit: int | None,
+    size: Size | None,
+    channels: int | None,
+    like: Card | None,
+) -> Dataset:
+    pictures, labels, classes = listing.pictures[:limit], listing.labels[:limit], listing.classes
+    if like and isinstance(pictures[0], Path):
+        size, channels = size or like.image_shape[1:], channels or like.image_shape[0]
+        if classes and like.classes and not listing.masks:
+            labels, classes = model_labels(place, classes, labels, like.classes), like.classes
+    otherwise = like.image_shape[1:] if like else listing.otherwise
+    images = read_pictures(pictures, size, channels, otherwise)
+    masks = read_masks(listing, len(images), images.shape[2:]) if listing.masks else None
+    return Dataset(images, labels, classes, masks)
 
 
-def _read_folder(folder: Path, split: Split) -> Dataset:
-    files = sorted(
-        path for path in folder.iterdir() if _is_of(path, split) and not path.name.startswith(".")
-    )
-    if shards := [path for path in files if path.suffix.lower() == ".parquet"]:
-        for shard in shards:
-            numbered = re.search(r"-\d+-of-(\d+)", shard.name)
-            if numbered and int(numbered[1]) != len(shards):
-                raise InputError(
-                    f"{folder} has {len(shards)} {split} files, but {shard.name} is one of "
-                    f"{int(numbered[1])}"
-                )
-        return read_parquet(shards)
-    return read_idx(*(_idx_file(folder, files, split, kind) for kind in ("idx3", "idx1")))
-
-
-def _idx_file(folder: Path, files: list[Path], split: Split, kind: str) -> Path:
-    # A file that was unpacked beside its .gz counts once.
-    found = {path.name.removesuffix(".gz"): path for path in files if kind in path.name}
-    if len(found) != 1:
-        what = "images" if kind == "idx3" else "labels"
-        raise InputError(
-            f"{folder} has {len(found)} files of {split} {what}; expected {split}-*.parquet, or "
-            f"one {split}-{what}-{kind}-ubyte"
-        )
-    return found.popitem()[1]
+def _corrected(name: str, data: Dataset) -> Dataset:
+    """The hub's EMNIST is transposed, as its source is, and its CIFAR-100 misspells one class."""
+    if name == "emnist":
+        return Dataset(np.ascontiguousarray(data.images.swapaxes(2, 3)), data.labels, LETTERS)
+    if data.classes and data.classes[25:28] == ("couch", "cra", "crocodile"):
+        return replace(data, classes=(*data.classes[:26], "crab", *data.classes[27:]))
+    return data

@@ -22,10 +22,11 @@ from semlink.semantic.settings import (
     RivalSettings,
     SchemeSettings,
 )
-from semlink.testbed.data import load_split
+from semlink.testbed.data import load_data
 from semlink.testbed.experiment import Experiment
 from semlink.testbed.readers import Dataset
 from semlink.testbed.results import Command, Record, SchemeRecord
+from semlink.testbed.tasks import check_task
 
 _PACKAGES = ("semlink", "sionna-no-rt", "torch", "numpy", "numba", "av")
 _PARTS: dict[str, tuple[PartName, ...]] = {
@@ -114,6 +115,7 @@ class Plan:
         """Everything that decides the results."""
         digest = hashlib.sha256(self.data.images.data)
         digest.update(self.data.labels.astype("<i8").data)
+        digest.update(b"" if self.data.masks is None else self.data.masks.data)
         card = self.entries[0].model.card
         return Record(
             command=command,
@@ -146,7 +148,7 @@ def make_plan(experiment: Experiment) -> Plan:
     if isinstance(link := experiment.link, TraceSettings):
         link = complete_trace(link, experiment.sweep.snr_db[-1])
         experiment = experiment.model_copy(update={"link": link})
-    data = load_split(experiment.data.source, "test", experiment.data.limit)
+    data = load_data(experiment.data, "test", like=models[0].card)
     return plan_with(experiment, data, models)
 
 
@@ -156,6 +158,7 @@ def plan_with(experiment: Experiment, data: Dataset, models: list[Model]) -> Pla
         model.require(*receiving_parts(scheme))
         if isinstance(scheme, CapacitySettings):
             _check_capacity(experiment)
+        check_task(model, _PARTS[scheme.kind], data, experiment)
         _check_match(model, data, Path(experiment.data.source).name)
     rates = experiment.sweep.rates(n := math.prod(data.images.shape[1:]))
     for k in rates:
@@ -184,7 +187,7 @@ def _check_match(model: Model, data: Dataset, source: str) -> None:
     if card.image_shape != data.images.shape[1:]:
         raise InputError(
             f"model {model.name} takes images of shape {card.image_shape}, but {source} has "
-            f"{data.images.shape[1:]}"
+            f"{data.images.shape[1:]}; data.size and data.channels would convert them"
         )
     if data.labels.max() >= len(card.classes):
         raise InputError(

@@ -1,9 +1,10 @@
-"""Readers of labelled images: IDX, NPZ and Parquet."""
+"""Readers of labelled images that are stored as arrays: IDX, NPZ, and CIFAR's and STL-10's own."""
 
+import csv
 import gzip
 import io
-import json
 import math
+import string
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
@@ -19,8 +20,9 @@ from PIL import Image, UnidentifiedImageError
 from PIL.ImageOps import exif_transpose
 
 from semlink.phy.errors import InputError
+from semlink.testbed.datasets.settings import MAX_SIDE
 
-MAX_SIDE = 1024
+LETTERS = tuple(string.ascii_lowercase)
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,13 @@ class Dataset:
 
 
 def read_idx(images: Path, labels: Path) -> Dataset:
-    """MNIST's format, gzipped or not."""
-    return _dataset(images, _idx_array(images, 3), _idx_array(labels, 1), None)
+    """MNIST's format, gzipped or not. EMNIST's files are transposed, and count letters from 1."""
+    pixels, numbers = _idx_array(images, 3), _idx_array(labels, 1).astype(int)
+    if images.name.startswith("emnist-"):
+        pixels = pixels.swapaxes(1, 2)
+    if images.name.startswith("emnist-letters-"):
+        return _dataset(images, pixels, numbers - 1, LETTERS)
+    return _dataset(images, pixels, numbers, None)
 
 
 def read_npz(path: Path, split: str) -> Dataset:
@@ -54,33 +61,33 @@ def read_npz(path: Path, split: str) -> Dataset:
         return _dataset(path, arrays[f"x_{split}"], arrays[f"y_{split}"], classes)
 
 
-def read_parquet(paths: Sequence[Path]) -> Dataset:
-    """The Hugging Face hub's layout: encoded pictures in `image` or `img`, and `label`."""
-    from pyarrow import parquet
+def read_cifar(paths: Sequence[Path], names: Path, label_bytes: int) -> Dataset:
+    """CIFAR's binary version. CIFAR-100 has two label bytes, of which the second is the class."""
+    rows = np.concatenate([_records(path, label_bytes + 3 * 32 * 32) for path in paths])
+    images = rows[:, label_bytes:].reshape(-1, 3, 32, 32)
+    return _dataset(paths[0], images, rows[:, label_bytes - 1], read_names(names))
 
-    pictures: list[NDArray[np.uint8]] = []
-    labels: list[int] = []
-    for path in paths:
-        with reading(path):
-            table = parquet.read_table(path, page_checksum_verification=True)
-            column = "img" if "img" in table.column_names else "image"
-            if missing := {column, "label"} - set(table.column_names):
-                raise InputError(f"{path} has no column {min(missing)}")
-            notes = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
-            names = notes.get("info", {}).get("features", {}).get("label", {}).get("names")
-            labels += table["label"].to_pylist()
-            cells = table[column].to_pylist()
-        for row, cell in enumerate(cells):
-            where = f"{path}, row {row},"
-            pictures.append(read_picture(cell["bytes"] if isinstance(cell, dict) else cell, where))
-            if pictures[-1].shape != pictures[0].shape:
-                raise InputError(
-                    f"{where} has the shape {pictures[-1].shape}, unlike the {pictures[0].shape} "
-                    "before it"
-                )
-    if not pictures:
-        raise InputError(f"{paths[0]} holds no images")
-    return _dataset(paths[0], np.stack(pictures), np.array(labels), names and tuple(names))
+
+def read_stl10(folder: Path, split: str) -> Dataset:
+    """STL-10's binary version: pictures stored column by column, and labels from 1."""
+    path = folder / f"{split}_X.bin"
+    images = _records(path, 3 * 96 * 96).reshape(-1, 3, 96, 96).swapaxes(2, 3)
+    labels = _records(folder / f"{split}_y.bin", 1).astype(int) - 1
+    return _dataset(path, images, labels, read_names(folder / "class_names.txt"))
+
+
+def read_names(path: Path) -> tuple[str, ...] | None:
+    """A class's name on each line, if there is such a file."""
+    if not path.exists():
+        return None
+    return tuple(filter(None, map(str.strip, read_text(path).splitlines())))
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
 def read_picture(content: bytes, where: str | Path) -> NDArray[np.uint8]:
@@ -105,6 +112,7 @@ def reading(where: str | Path) -> Iterator[None]:
         raise
     except (
         BadZipFile,
+        csv.Error,
         EOFError,
         Image.DecompressionBombError,
         NotImplementedError,
@@ -116,6 +124,14 @@ def reading(where: str | Path) -> Iterator[None]:
     ) as error:
         reason = "not a picture" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"{where} is damaged or unreadable: {reason}") from None
+
+
+def _records(path: Path, size: int) -> NDArray[np.uint8]:
+    with reading(path):
+        content = np.fromfile(path, np.uint8)
+    if len(content) % size:
+        raise InputError(f"{path} is damaged: {len(content)} bytes are not records of {size}")
+    return content.reshape(-1, size)
 
 
 def _idx_array(path: Path, dimensions: int) -> NDArray[np.uint8]:

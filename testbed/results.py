@@ -101,6 +101,9 @@ class Row(BaseModel):
     f1_macro: float
     accuracy_delivered: float | None = None
     accuracy_guessing: float
+    miou: float | None = None
+    miou_low: float | None = None
+    miou_high: float | None = None
     psnr_db: float | None = None
     psnr_mean_db: float | None = None
     airtime_s: float

@@ -6,6 +6,7 @@ from semlink.semantic.rivals.label import Label
 from semlink.semantic.rivals.scheme import Rival
 from semlink.semantic.scgir.scheme import ScGir
 from semlink.semantic.scheme import Scheme
+from semlink.semantic.segmentation.scheme import Segmenter
 from semlink.semantic.settings import CapacitySettings, LabelSettings, RivalSettings, ScGirSettings
 from semlink.testbed.plan import Entry
 
@@ -14,7 +15,8 @@ def build_schemes(entry: Entry, device: str) -> list[Scheme]:
     """One for each of the entry's variants."""
     settings = entry.settings
     if isinstance(settings, ScGirSettings):
-        return [ScGir(entry.model, getattr(torch, settings.precision), device)]
+        kind = Segmenter if entry.model.card.coder and entry.model.card.coder.grid else ScGir
+        return [kind(entry.model, getattr(torch, settings.precision), device)]
     if isinstance(settings, RivalSettings):
         return [Rival(entry.model, settings.kind, getattr(torch, settings.precision), device)]
     if isinstance(settings, LabelSettings):

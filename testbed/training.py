@@ -6,21 +6,15 @@ from pathlib import Path
 
 from semlink.captures.settings import complete_trace
 from semlink.phy.errors import InputError
-from semlink.phy.settings import Count, Settings, SimulatedSettings, TraceSettings
+from semlink.phy.settings import SimulatedSettings, TraceSettings
 from semlink.semantic.card import Model, PartName
 from semlink.semantic.progress import Progress, silent
 from semlink.semantic.rivals.shapes import RIVALS
+from semlink.semantic.segmentation.recipe import for_segmentation
 from semlink.semantic.training.recipe import Recipe
+from semlink.testbed.datasets.examples import TrainingData, load_examples
 from semlink.testbed.results import RECORD
 from semlink.testbed.settings_file import load
-
-
-class TrainingData(Settings):
-    source: str
-    limit: Count | None = None
-    validation: Count = 2000
-    classes: tuple[str, ...] | None = None
-    """Class names, for files that have none."""
 
 
 class Training(Recipe):
@@ -63,23 +57,14 @@ def train(
 def _train(
     training: Training, command: str, only: PartName | None, overwrite: bool, progress: Progress
 ) -> Model:
-    import torch
+    examples = load_examples(training.data, training)
+    if training.coder and examples.masks is not None:
+        training = training.model_copy(update={"coder": for_segmentation(training.coder)})
 
     from semlink.captures.trace import TraceLink
     from semlink.phy.simulated import SimulatedLink
-    from semlink.semantic.training.examples import Examples
     from semlink.semantic.training.trainer import Trainer
-    from semlink.testbed.data import load_split
     from semlink.testbed.report.training import write_training_report
-
-    table = training.data
-    data = load_split(table.source, "train", table.limit)
-    needed = int(data.labels.max()) + 1
-    classes = table.classes or data.classes or tuple(map(str, range(needed)))
-    if len(classes) < needed:
-        raise InputError(f"data.classes names {len(classes)} classes, but there are {needed}")
-    images, labels = torch.from_numpy(data.images), torch.from_numpy(data.labels)
-    examples = Examples(Path(table.source).name, images, labels, classes, table.validation)
 
     def open_link(link: SimulatedSettings | TraceSettings, seed: int) -> SimulatedLink | TraceLink:
         if isinstance(link, TraceSettings):

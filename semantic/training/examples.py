@@ -20,6 +20,10 @@ class Examples:
     classes: tuple[str, ...]
     held_out: int
     """How many images are kept for validation, and never trained on."""
+    masks: Tensor | None = None
+    """For segmentation, each pixel's class: uint8 `[images, H, W]`. Then all labels are 0."""
+    domain: str | None = None
+    """The domain of the data set that these images leave out."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.held_out <= len(self.images) - 2:

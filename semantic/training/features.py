@@ -13,6 +13,7 @@ from semlink.semantic.training.recipe import View
 from semlink.semantic.training.views import random_view
 
 _BATCH, _GPU_BATCH = 128, 1024
+_FULL_BATCH_PIXELS = 96 * 96  # larger images come in smaller batches
 _NEIGHBOUR_BANK = 50_000
 _PROBE_BANK = 5000
 _PROBE_NEIGHBOURS = 20
@@ -28,6 +29,7 @@ def outputs(
 ) -> Tensor:
     """float32 `[images, width]`, on the CPU, for uint8 images or for a random view of them."""
     results, size = [], _BATCH if job.device == "cpu" else _GPU_BATCH
+    size = max(1, min(size, size * _FULL_BATCH_PIXELS // images[0, 0].numel()))
     for start in range(0, len(images), size):
         pictures = to_float(images[start : start + size].to(job.device))
         if view:
@@ -49,6 +51,8 @@ def neighbour_means(features: Tensor, neighbours: int) -> Tensor:
 
 def neighbour_probe(encoder: nn.Module, examples: Examples, job: Job) -> Figures:
     """Validation accuracy of a weighted vote among the nearest of 5,000 training latents."""
+    if len(examples.labels.unique()) < 2:  # unlabelled images, or masks
+        return {}
     train, validation = examples.split()
     train = train[:_PROBE_BANK]
     bank, queries = (

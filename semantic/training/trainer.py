@@ -35,10 +35,11 @@ from semlink.semantic.card import (
     open_model,
 )
 from semlink.semantic.hub import HubBackbone
-from semlink.semantic.networks import load_classifier, load_coder, load_encoder
+from semlink.semantic.networks import load_classifier, load_coder, load_encoder, load_spatial_coder
 from semlink.semantic.progress import Progress, silent
 from semlink.semantic.rivals.shapes import RIVALS, RivalKind
 from semlink.semantic.rivals.training import train_rival
+from semlink.semantic.segmentation.training import train_segmenter
 from semlink.semantic.storage import write_tensors
 from semlink.semantic.training import ranks
 from semlink.semantic.training.coder import rate_range, train_coder
@@ -142,7 +143,9 @@ class Trainer:
         """What decides a part's weights, the encoder aside."""
         examples = self.examples
         seen = [examples.images] if name == "encoder" else [examples.images, examples.labels]
+        seen += [] if name == "encoder" or examples.masks is None else [examples.masks]
         table: dict[str, Any] = getattr(self.recipe, name).model_dump(mode="json")
+        table |= {"domain": examples.domain} if examples.domain else {}
         data = {"data_sha256": fingerprint(*seen), "validation": examples.held_out}
         if table.get("judge") and table["judge"] not in bundled_models():
             table["judge"] = os.path.relpath(table["judge"], self.folder)
@@ -199,10 +202,11 @@ class Trainer:
             write_tensors(self.folder / file, {key: _narrowed(value) for key, value in state})
             sha256 = hashlib.sha256((self.folder / file).read_bytes()).hexdigest()
         train, validation = self.examples.split()
+        without = f" without {self.examples.domain}" if self.examples.domain else ""
         return {
             "file": file,
             "sha256": sha256,
-            "data": f"{self.examples.name}, training split: {len(train)} images, and "
+            "data": f"{self.examples.name}{without}, training split: {len(train)} images, and "
             f"{len(validation)} more for validation only",
             "command": self.command,
             "training_s": round(job.seconds, 1),
@@ -284,22 +288,27 @@ class Trainer:
         recipe, model = self.recipe.coder, open_model(self.folder)
         assert recipe is not None
         assert model.card.encoder is not None
-        shape, labels_used, begun = recipe.shape, recipe.labels, None
+        shape, labels_used = recipe.shape, recipe.labels
+        begun: Any = None
+        segments = self.examples.masks is not None
         if start := self._start():
             if start[1].encoder_sha256 != model.card.encoder.sha256:
                 raise InputError(
                     f"{start[0].name}'s coder was trained for another encoder; set encoder.model "
                     "to the same model"
                 )
-            shape, begun = start[1].architecture, load_coder(start[0])
+            shape = start[1].architecture
+            begun = (load_spatial_coder if segments else load_coder)(start[0])
             labels_used = start[1].labels_used or (recipe.labels and not recipe.keep_sender)
         links = [self.open_link(link, derive_seed(job.seed, "coder link")) for link in recipe.links]
-        coder = train_coder(load_encoder(model), begun, links, self.examples, recipe, job)
+        inputs = load_encoder(model), begun, links, self.examples, recipe, job
+        coder = train_segmenter(*inputs) if segments else train_coder(*inputs)
         return CoderPart(
             **self._record("coder", job, coder),
             labels_used=labels_used,
             architecture=shape,
             latent=len(coder.centre),
+            grid=getattr(coder, "grid", None),
             encoder_sha256=model.card.encoder.sha256,
         )
 

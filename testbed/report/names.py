@@ -13,6 +13,7 @@ _FIGURES = (
     *("accuracy-vs-snr", "accuracy-vs-k", "delivery", "constellations", "samples"),
     *("encoder", "correlation", "coder", "classifier"),
     *RIVALS,
+    *("miou-vs-snr", "miou-vs-k"),
     "recording",
     "schedule",
 )

@@ -25,6 +25,10 @@ _TEMPLATES = Environment(
 
 def write_report(runs: Sequence[Run], folder: Path) -> Path:
     """Write the page and its figures."""
+    if any(run.rows[0].miou is not None for run in runs):
+        from semlink.testbed.report.segmentation import write_segmentation_report
+
+        return write_segmentation_report(runs, folder)
     names = wording.folder_names([run.folder for run in runs])
     with styled():
         plots = {

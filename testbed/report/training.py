@@ -23,6 +23,7 @@ _TITLES = {
     "cosine": "Cosine similarity of the two views",
     "probe_accuracy": "Nearest-neighbour accuracy",
     "latent_error": "Squared error of the latent",
+    "miou": "Mean IoU at that point",
     "accuracy": "Accuracy, clean",
     "accuracy_bpg": "Accuracy, BPG",
 }

@@ -102,11 +102,14 @@ def cells(row: Row) -> dict[str, str]:
         "in the channel": row.lost_in_channel,
         "in lost frames": row.lost_in_radio,
     }
+    ends = "-".join(number(end, ".1f", 100) for end in (row.miou_low, row.miou_high))
+    segmented = {"Mean IoU %": number(row.miou, ".1f", 100), "Its interval": ends}
     return {
         "Scheme": row.scheme,
         "k": str(row.k),
         "SNR dB": f"{row.snr_db:g}",
         "Measured dB": number(row.measured_snr_db, ".1f") if row.radio else "",
+        **({} if row.miou is None else segmented),
         "Accuracy %": f"{100 * row.accuracy:.1f}",
         "95% interval": f"{100 * row.accuracy_low:.1f}-{100 * row.accuracy_high:.1f}",
         "Delivered": f"{row.delivered}/{row.images}",

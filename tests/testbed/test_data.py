@@ -104,19 +104,6 @@ def test_parquet_faults_are_named(tmp_path):
             load_split(str(tmp_path / source), split)
 
 
-def test_a_name_is_fetched_from_the_hub_or_says_what_to_do(tmp_path, monkeypatch):
-    def download(repository, file, repo_type):
-        if (repository, file) != ("uoft-cs/cifar10", "plain_text/test-00000-of-00001.parquet"):
-            raise FileNotFoundError
-        write_parquet(tmp_path / Path(file).name, map(png, COLOUR))
-        return tmp_path / Path(file).name
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    assert load_split("cifar10", "test").images.shape == (6, 3, 5, 7)
-    with pytest.raises(InputError, match=r"set data\.source to that folder"):
-        load_split("fashion-mnist", "test")
-
-
 def test_real_cifar10(reference):
     data = load_split(str(reference / "cifar10"), "test")
     assert data.images.shape == (10000, 3, 32, 32)

@@ -82,7 +82,7 @@ def test_replay_gives_the_live_predictions_with_no_data_and_no_bundled_model(
     live, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("semlink.semantic.card.BUNDLED", tmp_path)
-    monkeypatch.setattr("semlink.testbed.plan.load_split", None)
+    monkeypatch.setattr("semlink.testbed.plan.load_data", None)
     replayed = replay(live.folder, tmp_path / "again")
     assert np.array_equal(labels(replayed), labels(live))
     assert (scores(replayed), replayed.record.notes) == (scores(live), live.record.notes)

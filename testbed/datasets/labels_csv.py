@@ -1,0 +1,101 @@
+"""A CSV of pictures' paths and labels, as spreadsheets save it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from semlink.phy.errors import InputError
+from semlink.testbed.datasets.listing import SPLIT_NAMES, Labelled, letters, splits_named
+from semlink.testbed.readers import read_text, reading
+
+SUFFIXES = (".csv", ".tsv")
+MAX_BYTES = 500_000_000
+
+_HEADINGS = {
+    "path": ("path", "filepath", "imagepath", "file", "filename", "image", "img", "picture"),
+    "label": ("label", "class", "classname", "category", "target"),
+    "split": ("split",),
+    "domain": ("domain",),
+}
+_TITLE_LINES = 20
+_NOT_LABELS = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!)|N/?A|NaN|nan|NULL|null|[-–—?]")
+
+
+def read_labels(path: Path) -> list[Labelled]:
+    """Paths are relative to the file. With no `split` column, its name may say its split."""
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is above the limit of {MAX_BYTES // 10**6} MB")
+    named = splits_named(path)
+    whole = named.pop() if len(named) == 1 else None
+    files, spellings = [], dict[str, str]()
+    for line, cells in _rows(path):
+        where = f"{path}, line {line}"
+        if empty := [name for name, cell in cells.items() if not cell]:
+            raise InputError(f"{where} has no {empty[0]}")
+        label = re.sub(r"^(\d+)[.,]0+$", r"\1", cells["label"])  # a number, formatted
+        if _NOT_LABELS.fullmatch(label):
+            raise InputError(f"{where} has {label!r} for a label; give one, or remove the line")
+        if (other := spellings.setdefault(_spelling(label), label)) != label:
+            raise InputError(f"{where} has the label {label!r}, and another has {other!r}; use one")
+        split = SPLIT_NAMES.get(cells["split"].lower()) if "split" in cells else whole
+        if "split" in cells and not split:
+            raise InputError(f"{where} has the split {cells['split']!r}; use train, val or test")
+        picture = path.parent / cells["path"].replace("\\", "/")
+        if "\0" in cells["path"] or len(cells["path"]) > 255 or not picture.is_file():
+            raise InputError(f"{where}: there is no file {str(picture)!r:.300}")
+        files.append(Labelled(picture, label, split, cells.get("domain")))
+    return files
+
+
+def check_distinct(place: Path, files: list[Labelled]) -> None:
+    """A picture that is listed twice would count twice, or be both trained and tested on."""
+    seen = set()
+    for file in files:
+        if file.path in seen:
+            raise InputError(f"{place} lists {file.path} twice")
+        seen.add(file.path)
+
+
+def _spelling(label: str) -> str:
+    """One letter may be a class in each case, as in handwriting; a word is a slip."""
+    return label if len(label) == 1 else " ".join(label.casefold().split())
+
+
+def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each line that is not blank, by its number, with the cells under the known headings."""
+    text = read_text(path)
+    for delimiter in ",;\t|":
+        lines = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        with reading(path):
+            for heading in islice(lines, _TITLE_LINES):
+                columns = _columns(path, heading)
+                if {"path", "label"} <= columns.keys():
+                    break
+            else:
+                continue
+            for row in lines:
+                cells = [cell.strip() for cell in row] + [""] * len(heading)
+                if any(cells[len(heading) :]):
+                    raise InputError(
+                        f"{path}, line {lines.line_num} has more cells than the heading; put "
+                        f"text that holds {delimiter!r} in double quotes"
+                    )
+                if any(cells) and row != heading:
+                    yield lines.line_num, {name: cells[at] for name, at in columns.items()}
+        return
+    raise InputError(f"{path} needs a first line that names its columns: path,label")
+
+
+def _columns(path: Path, heading: list[str]) -> dict[str, int]:
+    """Of several that could be the path or the label, the first in `_HEADINGS` is."""
+    words = list(map(letters, heading))
+    columns = {}
+    for name, choices in _HEADINGS.items():
+        if word := next((word for word in choices if word in words), None):
+            if words.count(word) > 1:
+                raise InputError(f"{path} has {words.count(word)} columns called {word}")
+            columns[name] = words.index(word)
+    return columns

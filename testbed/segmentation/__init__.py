@@ -1,0 +1,1 @@
+"""What a run does differently where the data has a class for each pixel."""

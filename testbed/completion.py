@@ -27,6 +27,7 @@ from semlink.testbed.plan import Plan
 from semlink.testbed.report.page import write_report
 from semlink.testbed.results import Arrays, Fate, Record, Run
 from semlink.testbed.scoring import score
+from semlink.testbed.segmentation.tally import score_pixels, write_iou
 from semlink.testbed.sweep import Sweeper
 from semlink.testbed.workers import Filling, Work
 
@@ -116,6 +117,9 @@ def finish(plan: Plan, record: Record, folder: Path, outcomes: Arrays, source: S
         raise InputError(notes[0])
     notes += frames.notes(log, reached_db or frames.reached_db(log)) + plan.notes()
 
+    if plan.data.masks is not None:
+        scores = score_pixels(plan, outcomes, scores)
+        write_iou(folder / run_folder.IOU, scores.samples, record.classes)
     results.write_rows(folder / results.RESULTS, scores.rows)
     if scores.pairs:
         results.write_rows(folder / results.PAIRS, scores.pairs)

@@ -31,6 +31,7 @@ from semlink.phy.settings import (
 )
 from semlink.semantic.settings import SchemeSettings, fraction
 from semlink.testbed.catalogue import BUNDLED
+from semlink.testbed.datasets.settings import DataSettings
 from semlink.testbed.scheduling.settings import SchedulerSettings
 from semlink.testbed.settings_file import load
 
@@ -60,9 +61,8 @@ LinkSettings = Annotated[
 ]
 
 
-class Data(Settings):
+class Data(DataSettings):
     source: str = "fashion-mnist-sample"
-    limit: Count | None = None
 
 
 class Sweep(Settings):

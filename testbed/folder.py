@@ -24,7 +24,7 @@ from semlink.testbed.results import (
 )
 
 EXPERIMENT, PREDICTIONS, FRAMES = "experiment.toml", "predictions.npz", "frames.csv"
-CAPTURES = "captures"
+CAPTURES, IOU = "captures", "iou.csv"
 _UNFINISHED = "unfinished-batches"
 
 
@@ -97,7 +97,7 @@ def discard_captures(folder: Path) -> None:
 
 
 def _outputs(folder: Path) -> list[Path]:
-    names = RESULTS, PAIRS, SAMPLES, "schedule.csv", PREDICTIONS, EXPERIMENT, FRAMES
+    names = RESULTS, PAIRS, SAMPLES, "schedule.csv", PREDICTIONS, EXPERIMENT, FRAMES, IOU
     return [folder / name for name in names] + report_files(folder)
 
 

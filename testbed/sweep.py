@@ -18,6 +18,7 @@ from semlink.testbed.plan import Plan
 from semlink.testbed.readers import Dataset
 from semlink.testbed.results import Arrays, Fate
 from semlink.testbed.schemes import build_schemes
+from semlink.testbed.segmentation.tally import add_tally, blank_tally
 
 _SHOWN_IMAGES = 8
 _PLOTTED_IMAGES = 64
@@ -56,6 +57,7 @@ class Sweeper:
             "pictures": np.zeros((pictures, *shown, *plan.data.images.shape[1:]), np.uint8),
             **{name: np.full(symbols, np.nan, np.complex64) for name in ("sent", "equalised")},
             "frames": frames.log([]),
+            **blank_tally(plan.data, points),
         }
 
     @torch.no_grad()
@@ -83,7 +85,7 @@ class Sweeper:
                     reception = link.transmit(
                         symbols, snrs[level], k=k, first_image=batch.start, scheme=variant
                     )
-                self._decode(out, (variant, rate, level), images, symbols, reception)
+                self._decode(out, (variant, rate, level), data, symbols, reception)
                 self._settle(out, (variant, rate, level), link, batch, reception)
                 yield float((points != Fate.PENDING).mean())
 
@@ -110,12 +112,12 @@ class Sweeper:
         self,
         out: Arrays,
         point: tuple[int, int, int],
-        images: Tensor,
+        data: Dataset,
         symbols: Tensor | None,
         reception: Reception,
     ) -> None:
         plan, (variant, rate, level) = self.plan, point
-        decoded = self.schemes[variant].decode(reception)
+        decoded, images = self.schemes[variant].decode(reception), torch.from_numpy(data.images)
         out["labels"][:, *point] = decoded.labels
         out["signal_power"][:, *point] = reception.signal_power.cpu()
         out["noise_power"][:, *point] = reception.noise_power.cpu()
@@ -123,6 +125,8 @@ class Sweeper:
         if decoded.pictures is not None and len(images):
             error = (decoded.pictures.int() - images).square().flatten(1).sum(1)
             out["squared_error"][:, *point] = error / images[0].numel()
+        if decoded.masks is not None and data.masks is not None:
+            add_tally(out, point, data.masks, decoded.masks.numpy())
         snr_db = plan.experiment.sweep.snr_db[level]
         if plan.rates[rate] == plan.shown_k and snr_db in plan.shown_snr_db and len(out["sent"]):
             shown = slice(None), variant, plan.shown_snr_db.index(snr_db)
@@ -133,6 +137,8 @@ class Sweeper:
                 out["sent"][shown] = symbols[plotted].cpu()
             if decoded.pictures is not None:
                 out["pictures"][shown] = decoded.pictures[: len(out["pictures"])]
+            if decoded.masks is not None:
+                out["pictures"][shown] = decoded.masks[: len(out["pictures"]), None]
 
     def _settle(
         self,

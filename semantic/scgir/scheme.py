@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from semlink.phy.link import Reception
 from semlink.semantic.batches import check_images, fingerprint, infer, to_float
 from semlink.semantic.card import Model
+from semlink.semantic.hub import HubBackbone
 from semlink.semantic.networks import load_coder, load_encoder
 from semlink.semantic.scheme import LOST, Decoded, check_rate
 
@@ -34,8 +35,11 @@ class ScGir:
         check_images(images, self.model.card.image_shape)
         key = fingerprint(images)
         if self._last is None or self._last[0] != key:
-            encoder, images = self.encoder, images.to(self._device)
-            self._last = key, infer(lambda some: encoder(to_float(some)).float(), images)
+            if isinstance(encoder := self.encoder, HubBackbone):
+                self._last = key, encoder.cached(images).to(self._device)
+            else:
+                images = images.to(self._device)
+                self._last = key, infer(lambda some: encoder(to_float(some)).float(), images)
         return self._last[1]
 
     def encode(self, images: Tensor, k: int) -> Tensor:

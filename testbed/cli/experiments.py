@@ -7,6 +7,7 @@ import typer
 
 from semlink.phy.errors import RadioError
 from semlink.testbed.cli.common import Out, Overrides, Overwrite, show
+from semlink.testbed.cli.domains import show_domains
 
 app = typer.Typer()
 
@@ -31,11 +32,13 @@ def run(
 
     experiment = load_experiment(file, overrides or ())
 
-    from semlink.testbed import runner
+    from semlink.testbed import domains, runner
+    from semlink.testbed.datasets.settings import EACH
     from semlink.testbed.terminal import showing_progress
 
+    start = domains.run_domains if experiment.data.domain == EACH else runner.run
     with showing_progress() as progress:
-        finished = runner.run(
+        finished = start(
             experiment,
             out,
             overwrite=overwrite,
@@ -43,7 +46,10 @@ def run(
             cluster=cluster,
             progress=progress,
         )
-    show(finished)
+    if isinstance(finished, domains.DomainRuns):
+        show_domains(finished)
+    else:
+        show(finished)
 
 
 @app.command()
@@ -68,14 +74,15 @@ def train(
     overwrite: Overwrite = False,
 ) -> None:
     """Train a model's encoder, coder and classifier, or resume their training."""
-    from semlink.testbed import training
+    from semlink.testbed.domains import train_domains
     from semlink.testbed.terminal import showing_progress
 
     with showing_progress() as progress:
-        model = training.train(
+        models = train_domains(
             file, overrides or (), only=only, overwrite=overwrite, progress=progress
         )
-    print(f"Model:  {model.folder}\nReport: {model.folder / 'report.html'}")
+    for model in models:
+        print(f"Model:  {model.folder}\nReport: {model.folder / 'report.html'}")
 
 
 @app.command()

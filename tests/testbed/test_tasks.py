@@ -155,7 +155,10 @@ def test_a_model_for_another_task_is_refused(scenes, tmp_path):
         ("scheme.0.model=fashion-mnist", "fashion-mnist classifies"),
         ("scheme=[{ kind = 'bpg', model = 'fashion-mnist' }]", "needs an scgir"),
         ("data.source=fashion-mnist-sample", "has no masks"),
-        ("scheduler.target_accuracy=0.5", "cannot serve segmentation"),
+        (
+            "scheduler={ table = 'fashion-mnist', target_accuracy = 0.5 }",
+            "cannot serve segmentation",
+        ),
     ]:
         with pytest.raises(InputError, match=message):
             run(segmenting(scenes, setting), tmp_path)

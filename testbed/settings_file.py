@@ -65,6 +65,8 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
         "table": ("fashion-mnist",),
     }
     if isinstance(value, str) and key in names and value not in names[key]:
+        if not value.strip() or "\0" in value:
+            raise InputError(f"{key} = {value!r:.60} is not a name or a path")
         return str((folder / Path(value).expanduser()).resolve())
     return value
 
@@ -105,7 +107,8 @@ def _explain(error: ValidationError, tables: dict[str, Any], kind: type[Settings
     schema = kind.model_json_schema()
     nested = schema.get("$defs", {}).values()
     known = {key for table in (schema, *nested) for key in table["properties"]}
-    return "; ".join(_describe(fault, tables, known) for fault in faults[:_FAULTS_SHOWN])
+    told = (_describe(fault, tables, known) for fault in faults[:_FAULTS_SHOWN])
+    return "; ".join(dict.fromkeys(told))
 
 
 def _describe(fault: ErrorDetails, tables: Any, known: set[str]) -> str:

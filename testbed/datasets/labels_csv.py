@@ -2,7 +2,9 @@
 
 import csv
 import io
+import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -35,7 +37,7 @@ def read_labels(path: Path) -> list[Labelled]:
         where = f"{path}, line {line}"
         if empty := [name for name, cell in cells.items() if not cell]:
             raise InputError(f"{where} has no {empty[0]}")
-        label = re.sub(r"^(\d+)[.,]0+$", r"\1", cells["label"])  # a number, formatted
+        label = re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(cells["label"].split()))
         if _NOT_LABELS.fullmatch(label):
             raise InputError(f"{where} has {label!r} for a label; give one, or remove the line")
         if (other := spellings.setdefault(_spelling(label), label)) != label:
@@ -43,9 +45,7 @@ def read_labels(path: Path) -> list[Labelled]:
         split = SPLIT_NAMES.get(cells["split"].lower()) if "split" in cells else whole
         if "split" in cells and not split:
             raise InputError(f"{where} has the split {cells['split']!r}; use train, val or test")
-        picture = path.parent / cells["path"].replace("\\", "/")
-        if "\0" in cells["path"] or len(cells["path"]) > 255 or not picture.is_file():
-            raise InputError(f"{where}: there is no file {str(picture)!r:.300}")
+        picture = _file(path.parent, cells["path"].replace("\\", "/"), where)
         files.append(Labelled(picture, label, split, cells.get("domain")))
     return files
 
@@ -59,9 +59,17 @@ def check_distinct(place: Path, files: list[Labelled]) -> None:
         seen.add(file.path)
 
 
+def _file(folder: Path, name: str, where: str) -> Path:
+    """A name that came from macOS has its accents apart from their letters."""
+    for spelt in (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)):
+        if os.path.isfile(folder / spelt):  # noqa: PTH113, since this one never raises
+            return folder / spelt
+    raise InputError(f"{where}: there is no file {str(folder / name)!r:.300}")
+
+
 def _spelling(label: str) -> str:
     """One letter may be a class in each case, as in handwriting; a word is a slip."""
-    return label if len(label) == 1 else " ".join(label.casefold().split())
+    return label if len(label) == 1 else label.casefold()
 
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:

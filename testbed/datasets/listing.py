@@ -138,6 +138,12 @@ def _classes(place: Path, labels: Collection[str]) -> tuple[str, ...]:
     if len(labels) > MAX_CLASSES:
         raise InputError(f"{place} has more classes than the limit of {MAX_CLASSES:,}")
 
+    for label in labels:
+        if re.search("[\0-\x1f\ud800-\udfff]", label):
+            raise InputError(
+                f"{place}: the class {label!r:.100} is not plain UTF-8 text; rename it"
+            )
+
     def order(name: str) -> tuple[list[str], str]:
         return [part.zfill(20) if part.isdecimal() else part for part in split(name)], name
 

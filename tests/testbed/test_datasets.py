@@ -314,6 +314,10 @@ def test_the_limits_are_told_before_the_work(monkeypatch):
         load_split("a.npz", "test", size=(1024, 1024), channels=3)
 
 
+def test_an_empty_source_is_not_the_working_directory(semlink):
+    assert "source = '' is not a name" in semlink("run", "--set", "data.source=")[2]
+
+
 @pytest.fixture
 def pictures():
     save("my files/a, b.png", 1)
@@ -326,7 +330,7 @@ def pictures():
         'path,label\n"my files/a, b.png",7\nmy files/é.png,=cat',
         "\ufeffsep=;\r\nMy set\r\n\r\nClass ;Note;File Name\r\n7,0;x;my files\\a, b.png\r\n;;\r\n"
         " =cat;; my files/é.png\r\n",
-        "\tlabel\tpath\t\r0\t7.0\tmy files/a, b.png\t\r1\t=cat\t./my files/é.png\t\r",
+        "\tlabel\tpath\t\r0\t7.0\tmy files/a, b.png\t\r1\t=cat\t./my files/e\u0301.png\t\r",
     ],
 )
 def test_a_csv_as_spreadsheets_save_it(pictures, text):
@@ -340,6 +344,7 @@ def test_a_csv_as_spreadsheets_save_it(pictures, text):
         ("my files/é.png,cat", "names its columns"),
         ("path,label\nmy files/a, b.png,cat", "line 2 has more cells"),
         ("path,label\nmy files/é.png,", "line 2 has no label"),
+        ("path,label\nmy files/é.png,cat\0", "not plain UTF-8 text"),
         ("path,label\nmy files/é.png,#N/A", "for a label"),
         ("path,label\nmy files/gone.png,cat", r"line 2: there is no file .*gone\.png"),
         ('path,label\nmy files/é.png,cat\n"my files/a, b.png",Cat', "'Cat', and another has 'cat'"),

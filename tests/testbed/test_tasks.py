@@ -251,3 +251,28 @@ def test_an_image_is_computed_once_in_any_company(tmp_path):
         found = OutputStore(tmp_path).outputs(images[rows], compute, lambda *_: None)
         assert found.ravel().tolist() == [2 * row for row in rows]
     assert computed == [0, 1, 2, 5]
+
+
+def test_larger_oblong_colour_images_serve_every_kind_of_scheme(tmp_path, no_report):
+    random = np.random.default_rng(0)
+    for number in range(28):
+        colour = random.integers(60, size=3) + 190 * np.eye(3)[number % 2]
+        part, name = "train" if number < 24 else "test", ("red", "green")[number % 2]
+        save(tmp_path / f"d/{part}/{name}/{number}.png", np.full((50, 76, 3), colour, np.uint8))
+    small = "backbone = { kind = 'compact', widths = [4, 4, 4], blocks = [0, 0] }"
+    (tmp_path / "train.toml").write_text(
+        f"out = 'm'\nprecision = 'float32'\ndata.source = 'd'\n"
+        f"encoder = {{ {small}, epochs = 1, projector = [8] }}\n"
+        f"classifier = {{ {small}, epochs = 1, copies = 1 }}\n"
+        "deepjscc = { epochs = 1, k = [950, 950] }\n"
+        "[coder]\nshape = { symbols = 4, hidden = 16, head = 16 }\nk = [950, 950]\nepochs = 12\n"
+        "copies = 0\nlearning_rate = 0.02"
+    )
+    model = train(tmp_path / "train.toml").folder
+    kinds = "'scgir'", "'bpg', pairs = ['4qam 1/2']", "'deepjscc'"
+    schemes = ", ".join(f"{{ kind = {kind}, model = '{model}' }}" for kind in kinds)
+    settings = [f"data.source={tmp_path / 'd'}", f"scheme=[{schemes}]", "link.channel=awgn"]
+    experiment = load_experiment(None, [*settings, "sweep={ ratio = '1/12', snr_db = 20 }"])
+    scgir, bpg, deepjscc = run(experiment, tmp_path / "r").rows
+    assert (scgir.k, scgir.accuracy, bpg.delivered, deepjscc.delivered) == (950, 1, 4, 4)
+    assert bpg.psnr_db > 35 > deepjscc.psnr_db > 0

@@ -24,6 +24,7 @@ MODULES = {
     "bpg": ["bpg"],
     "ldpc": ["ldpc"],
     "radio": ["modem", "software", "emulator", "captures", "inspect"],
+    "scheduler": ["scheduler"],
 }
 HOMES = {name: module for module, names in MODULES.items() for name in names}
 COLUMNS = "Job", "API, s", "MB", "Command, s", "MB", "Peer", "Peer, s", "Peer ÷ API"

@@ -1,33 +1,32 @@
-"""The scheduler's figures in docs/scheduler.md.
+"""The scheduler's timings, for run.py, and its other figures in docs/scheduler.md.
 
     python benchmarks/scheduler.py PART ...
 
 cell KIND FOLDER    five seeds against the optimum; FOLDER keeps them
 learners USERS      five seeds each of DDPG and A2C
-speed               decisions, beside the exact solver
 table DATA FOLDER   the bundled table, from the last 5,000 test images
-loop DATA           five seeds on an emulated Pluto, on the first 5,000
+loop DATA [KEY=VALUE ...]
+                    five seeds on an emulated Pluto, on the first 5,000
 """
 
 import csv
-import os
-import subprocess
 import sys
 import tempfile
-import time
-import timeit
+from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
+from measure import Job, options
 
 from semlink.phy import Emulator
-from semlink.scheduler import make_system, open_policy, train
+from semlink.scheduler import Recipe, make_system, open_policy, train
 from semlink.scheduler.baselines import LEARNERS, learned_scheduler
 from semlink.scheduler.evaluation import Judge
 from semlink.testbed import load_experiment, load_split, run
-from semlink.testbed.scheduling.cell import load_study
+from semlink.testbed.scheduling import cell as commands
 
 SEEDS = range(5)
 EXAMPLE = Path(__file__).parent.parent / "examples" / "scheduler.toml"
@@ -35,7 +34,7 @@ EXAMPLE = Path(__file__).parent.parent / "examples" / "scheduler.toml"
 
 def system_of(kind, users):
     """Above 100 users, the budget grows with them: each has what one of 50 would."""
-    settings = load_study(None, [f"system.kind={kind}", f"system.users={users}"]).system
+    settings = commands.load_study(None, [f"system.kind={kind}", f"system.users={users}"]).system
     key = "channel_uses" if kind == "measured" else "bandwidth_hz"
     grown = {key: getattr(settings, key) * users // 50} if users > 100 else {}
     return make_system(settings.model_copy(update=grown))
@@ -78,29 +77,32 @@ def learners(users):
         tell([judge.score(name, learned_scheduler(name, judge.system, steps, s)) for s in SEEDS])
 
 
-def speed():
-    for kind in ("inference", "measured"):
-        for users in (10, 50, 100, 1000):
-            system = system_of(kind, users)
-            reports = system.scenarios(1, np.random.default_rng(0))[1][0]
-            ours, exact = (
-                min(timeit.repeat(partial(decide, reports), timer=time.process_time, number=n)) / n
-                for decide, n in ((open_policy(system), 50), (system.optimum, 1))
-            )
-            print(f"{kind}, {users} users: {1e3 * ours:.2f} ms; exact solver {1e3 * exact:.1f} ms")
-    for scenarios in (100, 1000):
-        with tempfile.TemporaryDirectory() as folder:
-            command = [
-                "semlink",
-                "schedule",
-                "evaluate",
-                f"--scenarios={scenarios}",
-                "--out",
-                folder,
-            ]
-            before = os.times().children_user
-            subprocess.run(command, check=True, capture_output=True)
-            print(f"evaluate, {scenarios} scenarios: {os.times().children_user - before:.1f} s")
+def scheduler(folder: Path, large: bool) -> Iterator[Job]:
+    """A training's updates, an evaluation, and single decisions."""
+    updates, scenarios = (1000, 1000) if large else (100, 100)
+    changes, system = [f"training.updates={updates}"], system_of("inference", 10)
+    steps = updates * open_policy(system).card.steps // Recipe().updates
+    yield Job(
+        f"Scheduler: training, {updates:,} updates",
+        partial(commands.train, commands.load_study(None, changes), folder / "api"),
+        ["schedule", "train", *options(changes), "--out", folder / "command"],
+        partial(learned_scheduler, "ddpg", system, steps),
+        "stable-baselines3's DDPG",
+    )
+    yield Job(
+        f"Scheduler: evaluate, {scenarios:,} scenarios",
+        partial(commands.evaluate, commands.load_study(), folder / "api", scenarios=scenarios),
+        ["schedule", "evaluate", f"--scenarios={scenarios}", "--out", folder / "command"],
+    )
+    for kind, users in product(("inference", "measured"), (500, 1000) if large else (10, 50)):
+        system = system_of(kind, users)
+        reports = system.scenarios(20, np.random.default_rng(0))[1]
+        ours, exact = (
+            lambda decide=decide, reports=reports: list(map(decide, reports))
+            for decide in (open_policy(system), system.optimum)
+        )
+        name = f"Scheduler: 20 decisions, {kind}, {users:,} users"
+        yield Job(name, ours, peer=exact, peer_name="the exact solver", repeat=True)
 
 
 def table(data, folder):
@@ -132,7 +134,7 @@ def loop(data, *overrides):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    parts = {part.__name__: part for part in (cell, learners, speed, table, loop)}
+    parts = {part.__name__: part for part in (cell, learners, table, loop)}
     if len(sys.argv) < 2 or sys.argv[1] not in parts:
         sys.exit(__doc__)
     parts[sys.argv[1]](*sys.argv[2:])

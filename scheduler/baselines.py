@@ -82,7 +82,7 @@ def learned_scheduler(
     model: A2C | DDPG
     if name == "ddpg":
         options |= {
-            "learning_rate": 1e-3,
+            "learning_rate": 3e-3,
             "batch_size": 128,
             "buffer_size": steps,
             "learning_starts": steps // 10,

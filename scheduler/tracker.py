@@ -17,7 +17,7 @@ _WIDTH, _BATCH, _ROUND, _DRAWS = 48, 256, 50, 40_000
 _SLACK_PER_ACCURACY = 10.0
 _ABOVE_FLOOR_DB, _CLIMB_DB = 1.5, 2.0
 _MEAN_STRENGTH = 4.0  # where the networks' input is centred
-_TRIM_DB, _MOST_TRIM_DB = 0.25, 10.0  # for each frame's worth of accuracy that is owed; and in all
+_TRIM_DB, _MOST_TRIM_DB = 0.5, 10.0  # for each frame's worth of accuracy that is owed; and in all
 _ONLINE_PACE, _ONLINE_NOISE_DB = 0.03, 0.3
 
 

@@ -140,6 +140,7 @@ def _sweep(
 
 def _plot(points: list[Point], label: str, folder: Path, name: str) -> None:
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogFormatter
 
     from semlink.testbed.report.style import WIDTH_IN, look, save, styled
 
@@ -155,7 +156,10 @@ def _plot(points: list[Point], label: str, folder: Path, name: str) -> None:
                 axes.plot(
                     *np.array(own, float).T, label=curve, markevery=len(own) // 12 + 1, **style
                 )
-            axes.set(title=title, xlabel=label, yscale="log" if "(J)" in title else "linear")
+            axes.set(title=title, xlabel=label)
+            if "(J)" in title:  # the style has no mathematical text, which the default labels use
+                axes.set_yscale("log")
+                axes.yaxis.set(major_formatter="{x:g}", minor_formatter=LogFormatter())
             if label == _SIGMA:
                 axes.legend()
         if label != _SIGMA:

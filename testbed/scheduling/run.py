@@ -85,9 +85,10 @@ def run_scheduled(
         if len(plan.rates) == 1 and model.power_db[0] == top_db:
             send("fixed", Fixed(row, top_db))
         elif best < target:
-            notes.append(
+            notes.insert(
+                0,
                 f"the target of {target:.1%} cannot be met: by the table, the best that can be "
-                f"reached is {best:.1%}, at full power and k = {plan.rates[row]}, which was sent"
+                f"reached is {best:.1%}, at full power and k = {plan.rates[row]}, which was sent",
             )
             send("fixed", Fixed(row, top_db))
         else:

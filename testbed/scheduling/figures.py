@@ -1,7 +1,7 @@
 """The DRGO paper's Figures 3 to 9, with the optimum and the corrected bounds added."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from semlink.phy.errors import InputError
 from semlink.scheduler import baselines, bounds
+from semlink.scheduler.channels import Array
 from semlink.scheduler.evaluation import Judge, Score, check_size, evaluate, make_system
 from semlink.semantic.progress import Progress, silent
 from semlink.testbed.results import write_table
@@ -22,7 +23,25 @@ _SWEEPS = {
 }
 _ENERGY, _OUTAGES = "Energy with outage charges (J)", "Share of users in outage"
 
-_Cases = dict[str, dict[str, tuple[float, float]]]
+_Cases = dict[str, dict[str, tuple[float, ...]]]
+_BOUNDS: dict[int, tuple[str, Sequence[Callable[..., Array]], _Cases]] = {
+    3: (
+        f"Loss gap after {_ROUNDS} rounds",
+        (bounds.printed_training_bound, bounds.training_bound),
+        {
+            "by L, η = 0.01": {f"L = {x:g}": (x, 0.01, _ROUNDS) for x in (10, 17, 25, 32.5, 40)},
+            "by η, L = 25": {f"η = {x:g}": (25, x, _ROUNDS) for x in (0.001, 0.01, 0.02, 0.04)},
+        },
+    ),
+    4: (
+        "Inference gap",
+        (bounds.printed_inference_bound, bounds.inference_bound),
+        {
+            "by W, p = 0.9": {f"W = {x:g}": (x, 0.9) for x in (0.15, 0.3, 0.5, 0.75, 1)},
+            "by p, W = 0.15": {f"p = {x:g}": (0.15, x) for x in (0.6, 0.7, 0.8, 0.9, 0.99)},
+        },
+    ),
+}
 
 
 class Point(NamedTuple):
@@ -50,7 +69,7 @@ def draw(
     check_size(max(study.system.users, *_SWEEPS["users"][1]), scenarios)
     with output(out, name, (f"{name}.csv", f"figures/{name}.png"), overwrite) as folder:
         if number < 5:
-            label, points = _SIGMA, _training_bounds() if number == 3 else _inference_bounds()
+            label, points = _SIGMA, _bounds(number)
         elif number == 5:
             label, points = "Environment steps", _learning(study, scenarios, seed, progress)
         else:
@@ -62,35 +81,13 @@ def draw(
     return folder / "figures" / f"{name}.png"
 
 
-def _training_bounds() -> Iterator[Point]:
-    cases: _Cases = {
-        "by L, η = 0.01": {f"L = {one:g}": (one, 0.01) for one in (10, 17, 25, 32.5, 40)},
-        "by η, L = 25": {f"η = {one:g}": (25, one) for one in (0.001, 0.005, 0.01, 0.02, 0.04)},
-    }
-    forms = {"as printed": bounds.printed_training_bound, "corrected": bounds.training_bound}
-    for form, bound in forms.items():
-        for title, curves in cases.items():
-            for curve, (smoothness, step_size) in curves.items():
-                gaps = bound(_SIGMAS**2, smoothness, step_size, _ROUNDS)
-                yield from _curve(f"Loss gap after {_ROUNDS} rounds {title}, {form}", curve, gaps)
-
-
-def _inference_bounds() -> Iterator[Point]:
-    cases: _Cases = {
-        "by W, p = 0.9": {f"W = {one:g}": (one, 0.9) for one in (0.15, 0.3, 0.5, 0.75, 1)},
-        "by p, W = 0.15": {f"p = {one:g}": (0.15, one) for one in (0.6, 0.7, 0.8, 0.9, 0.99)},
-    }
-    forms = {"as printed": bounds.printed_inference_bound, "corrected": bounds.inference_bound}
-    for form, bound in forms.items():
+def _bounds(number: int) -> Iterator[Point]:
+    what, forms, cases = _BOUNDS[number]
+    for form, bound in zip(("as printed", "corrected"), forms, strict=True):
         for title, curves in cases.items():
             for curve, values in curves.items():
-                yield from _curve(
-                    f"Inference gap {title}, {form}", curve, bound(_SIGMAS**2, *values)
-                )
-
-
-def _curve(panel: str, curve: str, values: Sequence[float] | np.ndarray) -> Iterator[Point]:
-    return (Point(panel, curve, round(x, 6), y) for x, y in zip(_SIGMAS, values, strict=True))
+                for sigma, gap in zip(_SIGMAS, bound(_SIGMAS**2, *values), strict=True):
+                    yield Point(f"{what} {title}, {form}", curve, round(sigma, 6), gap)
 
 
 def _learning(study: Study, scenarios: int, seed: int, progress: Progress) -> Iterator[Point]:

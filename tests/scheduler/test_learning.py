@@ -33,7 +33,7 @@ def system_of(kind, **keys):
 
 
 @pytest.mark.parametrize("users", [10, 23, 50])
-@pytest.mark.parametrize("kind", ["inference", "measured"])
+@pytest.mark.parametrize("kind", ["inference", "training", "measured"])
 def test_bundled_policies_are_near_the_optimum(kind, users):
     system = system_of(kind, users=users)
     score = Judge(system, 3000 // users).score("", open_policy(system))

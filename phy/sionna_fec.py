@@ -35,7 +35,11 @@ class Encoder(Protocol):
 
 
 def ldpc_encoder(
-    k: int, n: int, bits_per_symbol: int | None, base_graph: BaseGraph | None = None
+    k: int,
+    n: int,
+    bits_per_symbol: int | None,
+    base_graph: BaseGraph | None = None,
+    device: str = "cpu",
 ) -> Encoder:
     """The 5G code of `k` bits in `n`, interleaved for `bits_per_symbol` unless that is None."""
     with isolated(), warnings.catch_warnings():
@@ -43,7 +47,7 @@ def ldpc_encoder(
 
         # Splitting a block at 5G's highest rate can leave a codeword a few bits above it.
         warnings.filterwarnings("ignore", "Effective coderate")
-        return cast(Encoder, LDPC5GEncoder(k, n, bits_per_symbol, base_graph, **_PLAIN))
+        return cast(Encoder, LDPC5GEncoder(k, n, bits_per_symbol, base_graph, **_PLAIN | {"device": device}))
 
 
 def graph(encoder: Encoder) -> csr_matrix:
@@ -64,6 +68,10 @@ def sent_positions(encoder: Encoder) -> NDArray[np.uint32]:
 
 def ldpc_decoder(encoder: Encoder, iterations: int = 20, device: str = "cpu") -> Decoder:
     """Sionna's default decoder, on `device`: LLRs `[..., n]` to float32 bits `[..., k]`."""
+    if device != "cpu":  # Sionna wants the encoder there too
+        base_graph: BaseGraph = "bg1" if encoder.k_ldpc == 22 * encoder.z else "bg2"
+        code = encoder.k, encoder.n, encoder.num_bits_per_symbol, base_graph
+        encoder = ldpc_encoder(*code, device)
     with isolated():
         from sionna.phy.fec.ldpc import LDPC5GDecoder
 

@@ -11,6 +11,7 @@ import numpy as np
 from measure import DATA, Job, options
 from numpy.typing import NDArray
 
+import semlink.phy.radio.loop
 import semlink.testbed.completion  # noqa: F401  (an API's time leaves imports out)
 from semlink.testbed import load_experiment, load_split, run
 

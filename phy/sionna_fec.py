@@ -47,7 +47,9 @@ def ldpc_encoder(
 
         # Splitting a block at 5G's highest rate can leave a codeword a few bits above it.
         warnings.filterwarnings("ignore", "Effective coderate")
-        return cast(Encoder, LDPC5GEncoder(k, n, bits_per_symbol, base_graph, **_PLAIN | {"device": device}))
+        return cast(
+            Encoder, LDPC5GEncoder(k, n, bits_per_symbol, base_graph, **_PLAIN | {"device": device})
+        )
 
 
 def graph(encoder: Encoder) -> csr_matrix:

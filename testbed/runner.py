@@ -58,7 +58,6 @@ def _run(
     from semlink.captures.trace import TraceLink
     from semlink.phy.link import Link
     from semlink.phy.radio.link import RadioLink
-    from semlink.phy.radio.loop import Loop, open_radio
     from semlink.testbed.completion import Source, finish, sweep
     from semlink.testbed.links import open_link
     from semlink.testbed.recording import open_recorder, tag
@@ -70,6 +69,8 @@ def _run(
         link: Link
         source, keep = Source(), None
         if isinstance(settings, RadioSettings):
+            from semlink.phy.radio.loop import Loop, open_radio
+
             radio = stack.enter_context(closing(open_radio(settings, seed)))
             link = RadioLink(settings, Loop(radio, settings), seed, tag(plan, record))
             source = Source(radio.describe(), radio.emulated)

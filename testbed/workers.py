@@ -1,5 +1,6 @@
 """Hands a run's batches to other processes, on this machine or on a Dask cluster."""
 
+import gc
 import hashlib
 import threading
 from collections import deque
@@ -175,6 +176,7 @@ _ready = _Ready()
 
 
 def _warm_up() -> None:
+    gc.set_threshold(100_000)  # or collecting takes a quarter of the imports' time
     import semlink.testbed.links
     import semlink.testbed.sweep  # noqa: F401
 

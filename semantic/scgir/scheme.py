@@ -9,6 +9,7 @@ from semlink.phy.link import Reception
 from semlink.semantic.batches import check_images, fingerprint, infer, to_float
 from semlink.semantic.card import Model
 from semlink.semantic.hub import HubBackbone
+from semlink.semantic.inference import streamlined
 from semlink.semantic.networks import load_coder, load_encoder
 from semlink.semantic.scheme import LOST, Decoded, check_rate
 
@@ -23,6 +24,7 @@ class ScGir:
     ) -> None:
         self.model, self.coder = model, load_coder(model).to(device)
         self._dtype, self._device = dtype, device
+        self._classify = streamlined(*self.coder.receiver, *self.coder.head)
         self._last: tuple[str, Tensor] | None = None
 
     @cached_property
@@ -55,6 +57,6 @@ class ScGir:
         return torch.ones(len(images), dtype=torch.bool)
 
     def decode(self, reception: Reception) -> Decoded:
-        coder, reception = self.coder, reception.to(self._device)
-        logits = infer(lambda x: coder.head(coder.receiver(x)), coder.evidence(reception), _ROWS)
+        reception = reception.to(self._device)
+        logits = infer(self._classify, self.coder.evidence(reception), _ROWS)
         return Decoded(logits.argmax(1).masked_fill(~reception.delivered, LOST).cpu())

@@ -1,5 +1,7 @@
 """The `semlink` command. Each command imports what it needs, so that help comes at once."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -25,6 +27,9 @@ app.add_typer(bpg.app, name="bpg")
 
 def main() -> None:
     """Run the command line. Bad input ends with status 2, and a failed radio with 1."""
+    # Collecting among torch's and Sionna's objects took a quarter of the start-up, and of the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (InputError, OSError, RadioError, ScheduleError) as error:

@@ -11,6 +11,7 @@ from semlink.phy.symbols import power
 from semlink.semantic import ScGir, open_model
 from semlink.semantic.architecture import CoderShape, ResNet34
 from semlink.semantic.backbones import ConvBackbone
+from semlink.semantic.inference import streamlined
 from semlink.semantic.scgir.coder import Coder, task_head
 from semlink.semantic.scgir.loss import cross_correlation, cross_correlation_loss, projector
 
@@ -88,3 +89,13 @@ def test_symbols_are_the_same_in_any_batch_and_follow_a_changed_image(scheme, sa
 def test_float_images_are_refused(scheme):
     with pytest.raises(InputError, match=r"uint8 \[images, 1, 28, 28\]"):
         scheme.encode(torch.zeros(2, 1, 28, 28), 8)
+
+
+def test_the_streamlined_receiver_gives_the_coders_own_logits():
+    coder = ScGir(open_model("fashion-mnist")).coder
+    heard = torch.randn(37, coder.receiver[0].in_features, generator=torch.Generator())
+    quick = streamlined(*coder.receiver, *coder.head)
+    assert len(quick) == len(coder.receiver) + len(coder.head) - 1
+    torch.testing.assert_close(
+        quick(heard), coder.head(coder.receiver(heard)), atol=1e-3, rtol=1e-4
+    )

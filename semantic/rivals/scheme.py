@@ -13,6 +13,8 @@ from semlink.semantic.networks import load_classifier, load_rival
 from semlink.semantic.rivals.shapes import RivalKind
 from semlink.semantic.scheme import LOST, Decoded, check_rate
 
+_VALUES_A_PIECE = 64 * 3072
+
 
 class Rival:
     """Sends a picture as analogue symbols, rebuilds it, and has the model's classifier judge it.
@@ -26,7 +28,10 @@ class Rival:
     ) -> None:
         self.model, self.device, self._dtype = model, torch.device(device), dtype
         self.network = load_rival(model, kind).to(device)
-        self.classifier = load_classifier(model).to(device)
+        self.classifier = load_classifier(model).to(device, dtype)
+        self.network.encoder.to(dtype)
+        self.network.decoder.to(dtype)
+        self._rows = max(1, _VALUES_A_PIECE // math.prod(model.card.image_shape))
 
     def encode(self, images: Tensor, k: int) -> Tensor:
         check_images(images, self.model.card.image_shape)
@@ -36,7 +41,7 @@ class Rival:
             with self._autocast():
                 return self.network.send(to_float(some), self._rates(some, distinct))
 
-        symbols = infer(send, images.to(self.device))[:, :distinct]
+        symbols = infer(send, images.to(self.device), self._rows)[:, :distinct]
         return F.pad(gain * symbols.repeat(1, copies), (0, k % distinct))
 
     def fits(self, images: Tensor, k: int) -> Tensor:
@@ -63,8 +68,8 @@ class Rival:
                 labels: Tensor = self.classifier(to_float(some)).argmax(1)
             return labels
 
-        pictures, lost = infer(rebuild, heard), ~reception.delivered
-        labels = infer(judge, pictures).masked_fill(lost, LOST)
+        pictures, lost = infer(rebuild, heard, self._rows), ~reception.delivered
+        labels = infer(judge, pictures, self._rows).masked_fill(lost, LOST)
         return Decoded(labels.cpu(), pictures.masked_fill(lost.view(-1, 1, 1, 1), 0).cpu())
 
     def _rates(self, rows: Tensor, k: int) -> Tensor:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 SEMLINK = Path(sys.executable).with_name("semlink")
 DATA = "SEMLINK_BENCHMARK_DATA"
-_ENOUGH_S, _REPEATS = 1.0, 5
+_ENOUGH_S, _REPEATS = 2.0, 5
 
 
 @dataclass(frozen=True)

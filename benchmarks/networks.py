@@ -19,7 +19,7 @@ from semlink.semantic.architecture import Compact, ResNet34
 from semlink.semantic.backbones import LATENT, ConvBackbone
 from semlink.semantic.batches import infer, to_float
 from semlink.semantic.networks import load_encoder
-from semlink.semantic.scgir.loss import cross_correlation_loss, projector
+from semlink.semantic.scgir.loss import cross_correlation, cross_correlation_loss, projector
 from semlink.semantic.training import loop
 from semlink.semantic.training.encoder import train_encoder
 from semlink.semantic.training.recipe import TABLE_II, EncoderRecipe
@@ -44,7 +44,7 @@ def encoding(folder: Path, large: bool) -> Iterator[Job]:
 
 
 def pillow_views(images: Tensor) -> Tensor:
-    """Table II's first view, one image at a time, without the hue change."""
+    """Table II's first view, one image at a time."""
     views, side = [], images.shape[-1]
     for image in images.permute(0, 2, 3, 1).numpy():
         kept = side * random.uniform(0.08, 1) ** 0.5
@@ -54,6 +54,9 @@ def pillow_views(images: Tensor) -> Tensor:
         if random.random() < 0.8:
             for change in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
                 view = change(view).enhance(random.uniform(0.6, 1.4))
+            hue, *rest = view.convert("HSV").split()
+            hue = Image.fromarray(np.asarray(hue) + np.uint8(random.randint(-25, 25) % 256))
+            view = Image.merge("HSV", [hue, *rest]).convert("RGB")
         view = view.convert("L").convert("RGB") if random.random() < 0.2 else view
         views.append(np.asarray(view.filter(ImageFilter.GaussianBlur(random.uniform(0.1, 1)))))
     return to_float(torch.from_numpy(np.stack(views)).permute(0, 3, 1, 2))
@@ -71,16 +74,29 @@ def views(folder: Path, large: bool) -> Iterator[Job]:
     )
 
 
-def plain_step(images: Tensor) -> Callable[[], None]:
-    """Of the default recipe's network and loss; taken once here, so that it is warm."""
+def plain_step(images: Tensor, tuned: bool = False) -> Callable[[], None]:
+    """Of the default recipe's network and loss; taken once here, so that it is warm.
+
+    It is in torch's default layout and forms Eq. 10's matrix, unless `tuned` lends it our own.
+    """
     widths = [LATENT, *EncoderRecipe().projector]
     network = nn.Sequential(ConvBackbone(Compact(), 3), projector(widths))
     adam = torch.optim.Adam(network.parameters())
+    if not tuned:
+        layers = network[0].layers.to(memory_format=torch.contiguous_format)
+        network[0].forward = lambda x: layers((4 * x - 2).contiguous()).mean((2, 3))
+
+    def textbook(first: Tensor, second: Tensor, weight: float) -> Tensor:
+        matrix = cross_correlation(first, second)
+        diagonal = matrix.diagonal()
+        return (1 - diagonal).square().sum() + weight * (
+            matrix.square().sum() - diagonal.square().sum()
+        )
 
     def step() -> None:
         adam.zero_grad()
         first, second = (network(pillow_views(images)) for _ in range(2))
-        cross_correlation_loss(first, second, 5e-4).backward()
+        (cross_correlation_loss if tuned else textbook)(first, second, 5e-4).backward()
         adam.step()
 
     step()
@@ -108,6 +124,8 @@ def step(folder: Path, large: bool) -> Iterator[Job]:
     done.acquire()
     name = f"A training step, {size:,} view pairs"
     yield Job(name, once, peer=plain_step(images), peer_name=PLAIN_TRAINING, repeat=True)
+    peer_name = "the same, with our memory layout and loss"
+    yield Job(name, once, peer=plain_step(images, tuned=True), peer_name=peer_name, repeat=True)
 
 
 def training(folder: Path, large: bool) -> Iterator[Job]:

@@ -40,7 +40,8 @@ class ConvBackbone(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.spatial(images).mean((2, 3))
+        # Permuted, so that the gradient comes back channels last and stays on the quick kernels.
+        return self.spatial(images).permute(0, 2, 3, 1).mean((1, 2))
 
     def spatial(self, images: Tensor) -> Tensor:
         """The latent before it is averaged: `[images, 512, rows, columns]`."""

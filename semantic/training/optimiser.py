@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from semlink.semantic.training.recipe import Schedule
 
 _MUON_MIN_SIDE = 32  # narrower matrices, such as a stem's or the logits', do better with Adam
+_MUON_MAX_SIDE, _MUON_BLOCK = 512, 256  # its cost grows as the side cubed, so wider ones are split
 
 
 class Optimiser:
@@ -15,13 +16,13 @@ class Optimiser:
 
     def __init__(self, network: nn.Module, schedule: Schedule) -> None:
         self.network, self.schedule = network, schedule
-        self._matrices: dict[Tensor, Tensor] = {}
+        self._matrices: dict[Tensor, tuple[Tensor, ...]] = {}
         decayed, plain = [], []
         for weight in (weight for weight in network.parameters() if weight.requires_grad):
             if weight.ndim < 2:
                 plain.append(weight)
             elif schedule.optimiser == "muon" and min(_matrix(weight).shape) >= _MUON_MIN_SIDE:
-                self._matrices[weight] = _matrix(weight.data)
+                self._matrices[weight] = _blocks(weight.data)
             else:
                 decayed.append(weight)
         groups = [
@@ -31,7 +32,7 @@ class Optimiser:
         self._parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, fused=True)]
         if self._matrices:
             muon = torch.optim.Muon(
-                self._matrices.values(),
+                [block for blocks in self._matrices.values() for block in blocks],
                 weight_decay=schedule.weight_decay,
                 momentum=0.9,
                 ns_steps=4,
@@ -43,9 +44,10 @@ class Optimiser:
         """Descend on `loss`, as step `step` (from 0) of `steps`."""
         self.network.zero_grad()
         loss.backward()
-        for weight, matrix in self._matrices.items():
+        for weight, blocks in self._matrices.items():
             assert weight.grad is not None
-            matrix.grad = _matrix(weight.grad)
+            for block, gradient in zip(blocks, _blocks(weight.grad), strict=True):
+                block.grad = gradient
         for part in self._parts:
             for group in part.param_groups:
                 group["lr"] = learning_rate(self.schedule, step, steps)
@@ -76,6 +78,12 @@ def learning_rate(schedule: Schedule, step: int, steps: int) -> float:
     decay = {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done, "none": 1.0}
     warm = min(1, (step + 1) / max(1, schedule.warmup * steps))
     return schedule.learning_rate * warm * decay[schedule.decay]
+
+
+def _blocks(weight: Tensor) -> tuple[Tensor, ...]:
+    """What Muon orthogonalises, over the weight's own memory."""
+    matrix = _matrix(weight)
+    return matrix.split(_MUON_BLOCK) if min(matrix.shape) > _MUON_MAX_SIDE else (matrix,)
 
 
 def _matrix(weight: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ def _perceptron(*sizes: int) -> nn.Sequential:
 
 def _seen(layout: Layout, strength: Tensor) -> Tensor:
     """With exact reports, what an SNR achieves does not depend on the gain, so that is hidden."""
-    return (strength.clamp(-8, 16) - 4) * (0.4 * layout.uncertain)
+    return (strength.clamp(-8, 16) - 4) * 0.4 if layout.uncertain else torch.zeros_like(strength)
 
 
 def _inputs(layout: Layout, *columns: Tensor) -> Tensor:
@@ -143,7 +143,9 @@ class Actor(nn.Module):
         served, least = self.admitted(serve > 0, strength, budget)
         amount, uses = self.amounts(served.float(), share, budget, least), self.layout.uses
         if uses and noise is None:
-            amount = self._whole(strength, amount.exp() * self.unit * served, budget, uses)
+            amount, power = self._whole(strength, amount.exp() * self.unit * served, budget, uses)
+            row = torch.zeros_like(served, dtype=torch.long)
+            return Choice(served & (power <= 0), amount, row, power.clamp(max=0))
         row, snr = self.tuner.best(strength, amount)
         if noise is None:
             power = self.power(strength, amount, snr)
@@ -163,7 +165,7 @@ class Actor(nn.Module):
         fewest, most = self.layout.uses
         rates = torch.logspace(math.log10(fewest), math.log10(most), _RATES_TRIED).round()
         seen = strength[..., None] if self.layout.uncertain else torch.zeros(1)
-        snr = self.tuner.best(*torch.broadcast_tensors(seen, (rates / self.unit).log()))[1]
+        snr = self.tuner(*torch.broadcast_tensors(seen, (rates / self.unit).log()))[1][..., 0]
         able, first = (snr + self.margin <= strength[..., None]).max(-1)
         least, wanted, order = rates[first], wanted & able, strength.argsort(-1, descending=True)
         taken = (least * wanted).gather(-1, order).cumsum(-1)
@@ -187,14 +189,17 @@ class Actor(nn.Module):
 
     def _whole(
         self, strength: Tensor, uses: Tensor, budget: Tensor, limits: tuple[int, int]
-    ) -> Tensor:
-        """Round down, then up for as many as the budget allows of those who save most by it."""
+    ) -> tuple[Tensor, Tensor]:
+        """Round down, then up for as many as the budget allows of those who save most by it.
+
+        Returns the amounts and their powers.
+        """
         floors = (uses + 1e-4).floor()
         both = (torch.stack([floors, floors + 1]).clamp(*limits) / self.unit).log()
-        power = self.power(strength, both, self.tuner.best(strength.expand_as(both), both)[1])
+        power = self.power(strength, both, self.tuner(strength.expand_as(both), both)[1][..., 0])
         energy = (power + both).exp() * self.unit / limits[1]
         costs = torch.where(power <= 0, energy, 1.0)
         saving = (costs[0] - costs[1]) * (floors > 0)
         left = (budget * self.unit).round() - floors.sum(-1, keepdim=True)
         raised = (saving > 0) & (saving.argsort(-1, descending=True).argsort(-1) < left)
-        return torch.where(raised, both[1], both[0])
+        return torch.where(raised, both[1], both[0]), torch.where(raised, power[1], power[0])

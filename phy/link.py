@@ -1,7 +1,7 @@
 """What every link gives its receiver, and the one equaliser that serves every scheme."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -31,7 +31,8 @@ class Reception:
 
     def to(self, device: str | torch.device) -> "Reception":
         fields = vars(self).items()
-        return replace(self, **{key: x.to(device) for key, x in fields if isinstance(x, Tensor)})
+        moved: dict[str, Any] = {key: x.to(device) for key, x in fields if isinstance(x, Tensor)}
+        return replace(self, **moved)
 
 
 class Link(Protocol):

@@ -122,7 +122,7 @@ def _local_workers(count: int) -> Iterator[Workers]:
     """Processes on this machine. They start at once, while the caller does its own imports."""
     from loky import ProcessPoolExecutor
 
-    pools = []
+    pools: list[ProcessPoolExecutor] = []
 
     def start() -> Executor:
         if pools:

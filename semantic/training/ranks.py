@@ -3,6 +3,7 @@
 Rank 0 reads the data and writes the files. It sends the others all that they need.
 """
 
+import atexit
 import os
 from collections.abc import Callable
 from datetime import timedelta
@@ -27,6 +28,7 @@ def leading(work: Callable[[], Result]) -> Result:
     if not dist.is_initialized():
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         dist.init_process_group(backend, timeout=_PATIENCE)
+        atexit.register(dist.destroy_process_group)  # or its threads can abort Python's exit
     if is_leader():
         result = work()
         _shared((None, result))
@@ -111,6 +113,9 @@ class _Sum(torch.autograd.Function):
         return _summed(gradient)
 
 
+_sum: Callable[[Tensor], Tensor] = _Sum.apply
+
+
 def _whole_batch_norm(norm: nn.BatchNorm1d | nn.BatchNorm2d) -> Callable[[Tensor], Tensor]:
     """torch's `SyncBatchNorm` refuses CPU tensors."""
     alone = norm.forward
@@ -121,9 +126,9 @@ def _whole_batch_norm(norm: nn.BatchNorm1d | nn.BatchNorm2d) -> Callable[[Tensor
         values = x.float().movedim(1, -1)
         flat = values.reshape(-1, values.shape[-1])
         own = torch.cat([flat.sum(0), flat.new_full((1,), len(flat))])
-        total, size = _Sum.apply(own).split(flat.shape[1])
+        total, size = _sum(own).split(flat.shape[1])
         centred = flat - total / size
-        variance = _Sum.apply(centred.square().sum(0)) / size
+        variance = _sum(centred.square().sum(0)) / size
         with torch.no_grad():
             mean_kept, variance_kept, seen = norm.buffers()
             mean_kept.lerp_(total / size, norm.momentum or 0)

@@ -73,9 +73,12 @@ def test_two_ranks_give_one_ranks_gradients_and_resume_together(tmp_path):
 
     for step in range(4):
         files = (tmp_path / f"{who}-step{step}" for who in ("one-rank0", "two-rank0", "two-rank1"))
-        one, two, other = (torch.cat([g.ravel() for g in load_file(f).values()]) for f in files)
-        assert torch.equal(two, other)
-        assert (two - one).norm() < (1e-4 if step == 0 else 1e-2) * one.norm()
+        one, two, other = map(load_file, files)
+        # float32 batch statistics round at 1e-4, and each step builds on that.
+        share, floor = 1e-2 if step else 1e-3, 1e-5 * max(g.norm() for g in one.values())
+        for name, gradient in one.items():
+            assert torch.equal(two[name], other[name])
+            assert (two[name] - gradient).norm() < share * gradient.norm() + floor, name
     one, two = (load_file(tmp_path / name / "encoder.safetensors") for name in ("one", "two"))
     for key in (key for key in one if "running" in key):
         torch.testing.assert_close(two[key], one[key], rtol=1e-2, atol=1e-3)

@@ -156,7 +156,7 @@ def _plot(points: list[Point], label: str, folder: Path, name: str) -> None:
             axes.set(title=title, xlabel=label)
             if "(J)" in title:  # the style has no mathematical text, which the default labels use
                 axes.set_yscale("log")
-                axes.yaxis.set(major_formatter="{x:g}", minor_formatter=LogFormatter())
+                axes.yaxis.set(major_formatter=LogFormatter(), minor_formatter=LogFormatter())
             if label == _SIGMA:
                 axes.legend()
         if label != _SIGMA:

@@ -119,8 +119,6 @@ def slow_fades_db(settings: SchedulerSettings, seed: int) -> Array:
 
 def _check(plan: Plan, settings: SchedulerSettings, table: AccuracyTable) -> None:
     rates, images = plan.rates, settings.frame_images
-    if plan.data.masks is not None:
-        raise InputError("[scheduler] holds the accuracy of a classifier, not of a segmentation")
     if len(rates) > MAX_RATES:
         raise InputError(f"the scheduler chooses among at most {MAX_RATES} rates, not {len(rates)}")
     if settings.frames * images > MAX_IMAGES:

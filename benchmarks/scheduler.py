@@ -62,7 +62,7 @@ def cell(kind, folder):
                 (place / name).write_bytes(content)
         card = open_policy(system_of(kind, 10), place).card
         print(f"seed {seed}: {card.steps} steps, {card.training_s} s", flush=True)
-    for users in (10, 50, 2, 25, 75, 1000):
+    for users in (10, 50, 2, 25, 75, 100, 1000):
         judge = judge_of(kind, users)
         tell([judge.score("ddpg-ei", open_policy(judge.system, place)) for place in places])
         simple = judge.simple_schedulers() if users in (10, 50) else {}
@@ -80,15 +80,17 @@ def learners(users):
 def scheduler(folder: Path, large: bool) -> Iterator[Job]:
     """A training's updates, an evaluation, and single decisions."""
     updates, scenarios = (1000, 1000) if large else (100, 100)
-    changes, system = [f"training.updates={updates}"], system_of("inference", 10)
-    steps = updates * open_policy(system).card.steps // Recipe().updates
-    yield Job(
-        f"Scheduler: training, {updates:,} updates",
-        partial(commands.train, commands.load_study(None, changes), folder / "api"),
-        ["schedule", "train", *options(changes), "--out", folder / "command"],
-        partial(learned_scheduler, "ddpg", system, steps),
-        "stable-baselines3's DDPG",
-    )
+    for kind in ("inference", "measured"):
+        changes = [f"system.kind={kind}", f"training.updates={updates}"]
+        system = system_of(kind, 10)
+        steps = updates * open_policy(system).card.steps // Recipe().updates
+        yield Job(
+            f"Scheduler: training, {kind}, {updates:,} of {Recipe().updates:,} updates",
+            partial(commands.train, commands.load_study(None, changes), folder / kind),
+            ["schedule", "train", *options(changes), "--out", folder / f"{kind}-command"],
+            partial(learned_scheduler, "ddpg", system, steps),
+            "stable-baselines3's DDPG",
+        )
     yield Job(
         f"Scheduler: evaluate, {scenarios:,} scenarios",
         partial(commands.evaluate, commands.load_study(), folder / "api", scenarios=scenarios),

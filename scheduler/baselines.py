@@ -34,14 +34,18 @@ def random_scheduler(system: System, random: np.random.Generator) -> Scheduler:
 
 
 def fixed_scheduler(system: System, random: np.random.Generator) -> Scheduler:
-    """One power and one rate for all, in equal shares: the best on scenarios of its own."""
+    """One power and one rate for all, in equal shares: the best on scenarios of its own.
+
+    A user whose report shows that it would miss stays silent.
+    """
 
     def fixed(power_db: float, uses: float, row: int) -> Scheduler:
         def decide(reports: Array) -> Decision:
             ones = np.ones(reports.shape)
             served, resource = share_out(system, ones > 0, ones * uses / system.unit)
             power_w = ones * system.max_power_w * from_db(power_db)
-            return Decision(served, power_w, resource, np.full(reports.shape, row))
+            decision = Decision(served, power_w, resource, np.full(reports.shape, row))
+            return decision._replace(served=served & ~system.outcome(reports, decision).violated)
 
         return decide
 

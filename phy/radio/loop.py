@@ -25,7 +25,7 @@ from semlink.phy.radio.settings import (
 from semlink.phy.radio.software import SoftwareRadio
 
 _SLACK = 16  # samples, for the clocks' offset
-_REFERENCE_DB = 10.0
+_REFERENCE_DB, _REFERENCE_TOLERANCE_DB = 10.0, 0.5
 
 
 class Loop:
@@ -91,26 +91,39 @@ class Loop:
 class SteeredLoop(Loop):
     """A `Carrier` whose caller controls the power, as a scheduler does.
 
-    Empty frames find the gain that gives 10 dB, once. From then on a header's SNR sets the transmit
-    gain decibel for decibel, within its ceiling: no drift is corrected, and no noise is added.
+    Empty frames find the gain that gives 10 dB, or what the nearest gain gives, once. From then on
+    a header's SNR sets the transmit gain decibel for decibel, within its ceiling: no drift is
+    corrected, and no noise is added.
     """
 
     def __init__(self, radio: Radio, settings: RadioSettings) -> None:
         super().__init__(radio, settings)
+        self._heard: list[tuple[float, float]] = []
         self._reference = self._control.gains(_REFERENCE_DB)
-        self.highest_snr_db = _REFERENCE_DB + self._ceiling_db - self._reference.tx_db
+        tx_db, snr_db = np.array(self._heard).T
+        off_db = tx_db - self._reference.tx_db
+        reached_db = float((snr_db - off_db)[abs(off_db) <= abs(off_db).min() + 1].mean())
+        missed = abs(reached_db - _REFERENCE_DB) > _REFERENCE_TOLERANCE_DB
+        self._reference_db = reached_db if missed else _REFERENCE_DB
+        self.highest_snr_db = self._reference_db + self._ceiling_db - self._reference.tx_db
         """What the ceiling stands for."""
         self._drift_db = 0.0
 
     def __call__(self, header: Header, symbols: Samples | None) -> Frame:
         assert symbols is not None
-        above_db = min(header.snr_cdb / 100, self.highest_snr_db) - _REFERENCE_DB
+        above_db = min(header.snr_cdb / 100, self.highest_snr_db) - self._reference_db
         rx_db = self._reference.rx_db - round(max(0, above_db + self._drift_db))
         gains = Gains(self._reference.tx_db + above_db, max(rx_db, self.radio.rx_gains_db[0]))
         frame = self._exchange(header, symbols, gains, False)
         if frame.heard:  # only the receive gain follows this, to keep clear of clipping
-            self._drift_db = max(0, frame.heard.snr_db - _REFERENCE_DB - above_db)
+            self._drift_db = max(0, frame.heard.snr_db - self._reference_db - above_db)
         return frame
+
+    def _probe(self, gains: Gains) -> tuple[float | None, Samples]:
+        snr_db, samples = super()._probe(gains)
+        if snr_db is not None:
+            self._heard.append((gains.tx_db, snr_db))
+        return snr_db, samples
 
 
 def open_radio(settings: RadioSettings, seed: int = 0) -> Radio:

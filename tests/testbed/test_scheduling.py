@@ -1,11 +1,17 @@
 import csv
 import json
+import re
 import tomllib
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
+from semlink.phy import Impairments, SoftwareSettings
+from semlink.phy.radio.link import RadioLink
+from semlink.phy.radio.loop import SteeredLoop, open_radio
 from semlink.phy.radio.software import SoftwareRadio
 from semlink.scheduler import Drgo, DrgoSettings
 from semlink.testbed import load_experiment, run
@@ -39,6 +45,7 @@ def test_evaluate_writes_each_policy_beside_the_optimum(semlink, tmp_path):
     assert ratios[0] == 1
     assert ratios[-1] > 10 * ratios[1]
     assert float(rows["optimum"]["delay_s"]) == pytest.approx(0.05)
+    assert float(rows["fixed"]["violation_rate"]) == 0 < float(rows["fixed"]["unserved_rate"])
     assert "Unserved %" in printed
     assert semlink(*command)[0] == 2
 
@@ -140,6 +147,24 @@ def test_on_a_pluto_it_sets_the_gain_within_the_ceiling(tmp_path, emulator, no_p
     assert any("ceiling limits the power" in note for note in finished.record.notes)
     assert finished.rows[0].radio == "emulated"
     assert emulator.boards[0].silent
+
+
+@pytest.mark.parametrize("path_loss_db", [0, 90])
+def test_power_stays_true_where_no_gain_gives_the_reference_snr(path_loss_db):
+    impairments = Impairments(path_loss_db=path_loss_db)
+    settings = SoftwareSettings(impairments=impairments, sample_rate_hz=2e6)
+    with closing(open_radio(settings)) as radio:
+        link = RadioLink(settings, steered := SteeredLoop(radio, settings))
+        link.transmit(torch.ones(64, 32, dtype=torch.complex64), -2)
+    assert link.frames[0].heard.snr_db == pytest.approx(-2, abs=0.7)
+    assert (steered.highest_snr_db < 5) == (path_loss_db == 90)
+
+
+def test_a_ceiling_that_is_too_low_is_reported_with_the_best(tmp_path, no_page):
+    ceiling = "link.max_tx_gain_db=-62", "link.tx_gain_db=-75", "scheduler.target_accuracy=0.8"
+    notes = "; ".join(scheduled(tmp_path, *ceiling).record.notes)
+    assert "80.0% cannot be met" in notes
+    assert float(re.search(r"what gives (\S+) dB", notes)[1]) == pytest.approx(-2.6, abs=0.7)
 
 
 def test_an_interrupted_loop_closes_the_radio_and_keeps_its_frames(tmp_path, monkeypatch):

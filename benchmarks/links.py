@@ -1,4 +1,4 @@
-"""The simulated link at 11 SNRs, beside Sionna's blocks called at each."""
+"""The simulated link at 11 SNRs, beside Sionna's blocks. Both draw the fading once."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -27,10 +27,11 @@ def _job(settings: SimulatedSettings, large: bool, gains: Callable[[int, int], T
                 link.transmit(batch, snr_db, first_image=first)
 
     def plain() -> None:
+        faded = gains(len(batch), k) * batch
         for snr_db in SNRS_DB:
-            awgn(gains(len(batch), k) * batch, 10 ** (-snr_db / 10))
+            awgn(faded, 10 ** (-snr_db / 10))
 
-    name = f"Link, {settings.channel}, {images:,} images, k = {k}"
+    name = f"Link, {settings.channel}, {images:,} images, k = {k}, 11 SNRs"
     return Job(name, ours, (), plain, "Sionna's blocks", len(batch) / images, repeat=True)
 
 

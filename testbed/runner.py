@@ -37,7 +37,7 @@ def run(
     record = plan.record()
     with (
         run_folder.claim(record, out, overwrite) as folder,
-        open_workers(min(workers, len(plan.batches)), cluster) as others,
+        open_workers(min(workers, len(plan.batches)), cluster, progress) as others,
     ):
         if experiment.scheduler:
             from semlink.testbed.scheduling.run import run_scheduled

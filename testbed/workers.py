@@ -1,11 +1,12 @@
 """Hands a run's batches to other processes, on this machine or on a Dask cluster."""
 
+import asyncio
 import gc
 import hashlib
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from semlink.phy.errors import InputError
 from semlink.phy.radio.settings import RadioSettings
+from semlink.semantic.progress import Progress
 from semlink.testbed.experiment import Experiment
 from semlink.testbed.plan import Plan
 from semlink.testbed.results import Arrays, Record
@@ -110,10 +112,12 @@ def check_workers(experiment: Experiment, workers: int, cluster: str | None) -> 
         )
 
 
-def open_workers(count: int, cluster: str | None) -> AbstractContextManager[Workers | None]:
+def open_workers(
+    count: int, cluster: str | None, progress: Progress
+) -> AbstractContextManager[Workers | None]:
     """None where this process is the only worker."""
     if cluster is not None:
-        return _cluster_workers(cluster)
+        return _cluster_workers(cluster, progress)
     return _local_workers(count) if count > 1 else nullcontext()
 
 
@@ -142,26 +146,44 @@ def _local_workers(count: int) -> Iterator[Workers]:
 
 
 @contextmanager
-def _cluster_workers(address: str) -> Iterator[Workers]:
+def _cluster_workers(address: str, progress: Progress) -> Iterator[Workers]:
     """The workers of the Dask scheduler at `address`, which may come and go."""
     try:
-        from distributed import Client, KilledWorker
+        from distributed import Client, KilledWorker, Security, connect
     except ImportError:
         raise InputError("--cluster needs the cluster extra: pip install '.[cluster]'") from None
     if not address.strip():  # Dask would start a cluster of its own
         raise InputError("--cluster needs a Dask scheduler's address, such as tcp://HOST:8786")
+
+    async def greet() -> None:
+        """A `Client` would wait for ever on a port that belongs to another program."""
+        async with asyncio.timeout(_CONNECT_S):
+            greeted = await connect(address, **Security().get_connection_args("client"))
+            await greeted.close()
+
     try:
+        with ThreadPoolExecutor(1) as thread:  # a notebook's own thread already has an event loop
+            thread.submit(asyncio.run, greet()).result()
         client = Client(address, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise InputError(f"no Dask scheduler at {address}: {error}") from None
+        raise InputError(f"no Dask scheduler at {address}: {str(error) or 'no answer'}") from None
     with client:
         executor = client.get_executor(pure=False)
-        yield Workers(
-            executor,
-            lambda: max(4, sum(client.nthreads().values())),
-            lambda: executor,
-            KilledWorker,
-        )
+
+        def count() -> int:
+            """Never 0, since a cluster may start workers only when it has tasks."""
+            return max(4, sum(client.nthreads().values()))
+
+        if not client.nthreads():
+            progress("waiting for the cluster's first worker", 1, 1)
+        try:
+            yield Workers(executor, count, lambda: executor, KilledWorker)
+        except Exception as error:
+            if client.status == "running" and not isinstance(error, CancelledError):
+                raise
+            raise ConnectionError(
+                f"lost the Dask scheduler at {address}; the same command resumes the run"
+            ) from None
 
 
 class _Ready(threading.local):

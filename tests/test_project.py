@@ -9,7 +9,7 @@ from typing import get_args
 
 import pytest
 
-from semlink.semantic.card import PartName
+from semlink.semantic.card import PartName, bundled_models, open_model
 from semlink.testbed import load_experiment
 from semlink.testbed.settings_file import load
 from semlink.testbed.training import Training
@@ -71,3 +71,15 @@ def test_a_wheel_from_the_sdist_holds_every_file_within_the_budget(tmp_path):
         packed = {name for name in wheel.namelist() if name.startswith("semlink/")}
     assert packed == {f"semlink/{path.relative_to(source).as_posix()}" for path in files}
     assert sum(path.stat().st_size for path in files) < 50e6
+
+
+@pytest.mark.parametrize("name", bundled_models())
+def test_a_bundled_model_was_trained_as_its_example_says(name):
+    training, card = load(Training, ROOT / f"examples/train-{name}.toml"), open_model(name).card
+    for part in get_args(PartName):
+        table = getattr(training, part)
+        if table and not (part == "encoder" and table.model):
+            stated, used = table.model_dump(mode="json"), getattr(card, part).recipe
+            if used.get("small_views") and not used["small_views"]["until"]:
+                used["small_views"] = None
+            assert {key: used.get(key, value) for key, value in stated.items()} == stated

@@ -221,7 +221,23 @@ class Trainer:
         if model.card.image_shape[0] != self.examples.images.shape[1]:
             raise InputError(f"{model.name}'s encoder takes another number of colour channels")
         assert model.card.encoder is not None
+        self._check_unseen(model.name, model.card.encoder)
         return model, model.card.encoder
+
+    def _check_unseen(self, name: str, part: EncoderPart) -> None:
+        """Refuse an encoder that was trained on what this training holds out."""
+        examples, recipe = self.examples, part.recipe
+        same_set = part.data.startswith((f"{examples.name},", f"{examples.name} without "))
+        if same_set and examples.domain not in (None, recipe.get("domain")):
+            raise InputError(f"{name}'s encoder has seen the domain {examples.domain}")
+        fewer = same_set and recipe["validation"] < examples.held_out
+        if fewer and recipe["data_sha256"] == fingerprint(examples.images):
+            raise InputError(
+                f"{name}'s encoder has seen some of the validation images; set data.validation to "
+                f"at most {recipe['validation']}"
+            )
+        if part.start:
+            self._check_unseen(name, part.start)
 
     def _encoder_start(self, source: str) -> tuple[Model, EncoderPart]:
         model, part = self._borrowed(source)

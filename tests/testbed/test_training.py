@@ -175,6 +175,9 @@ def test_an_encoder_trained_further_keeps_its_start_and_names_its_teacher(make, 
     assert further.card.encoder.teacher == first.card.encoder.teacher
     before, after = ([*load_encoder(model).parameters()] for model in (first, further))
     torch.testing.assert_close(after, before, atol=1e-4, rtol=0)
+    for key in ("start", "model"):
+        with pytest.raises(InputError, match="seen some of the validation images"):
+            train(make(key), [f"encoder={{ {key} = '{first.folder}' }}", "data.validation=101"])
     with pytest.raises(InputError, match="also the model to be made"):
         train(file, [table, f"out={first.folder}"], overwrite=True)
 

@@ -15,6 +15,7 @@ from semlink.testbed import load_experiment, run, workers
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
 SETTINGS = [
     "data.limit=240",
     "batch_size=20",
@@ -73,8 +74,7 @@ def test_two_workers_agree_with_one_though_one_is_killed(experiment, alone, tmp_
 
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+    with LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster:
         cluster.wait_for_workers(2)
         yield cluster
 
@@ -139,6 +139,21 @@ def test_mistakes_are_named_and_leave_nothing_behind(semlink, tmp_path, options,
     assert (status, errors.count("\n")) == (2, 1)
     assert message in errors
     assert not list(tmp_path.iterdir())
+
+
+def test_a_cluster_without_workers_says_so_and_its_loss_is_named(experiment, tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "_CONNECT_S", 2)
+    told = []
+    with LocalCluster(n_workers=0, **LOOPBACK) as empty:
+
+        def close_it(task, *_):
+            told.append(task)
+            if task == "images":
+                empty.close()
+
+        with pytest.raises(ConnectionError, match="lost the Dask scheduler"):
+            run(experiment, tmp_path, cluster=empty.scheduler_address, progress=close_it)
+    assert told[0] == "waiting for the cluster's first worker"
 
 
 def test_a_scheduler_that_does_not_answer_is_named(experiment, tmp_path, monkeypatch):

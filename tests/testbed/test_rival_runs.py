@@ -147,3 +147,22 @@ def test_a_rival_with_no_judge_is_refused_before_training(sample, tmp_path):
     file.write_text(RECIPE.replace('judge = "fashion-mnist"', ""))
     with pytest.raises(InputError, match="no classifier to judge"):
         train(file)
+
+
+def cifar10(reference, kinds, *settings):
+    source = f"data={{ source = '{reference / 'cifar10'}', limit = 256 }}"
+    return experiment([(kind, "cifar10") for kind in kinds], source, *settings)
+
+
+def test_the_bundled_rivals_reach_the_papers_figures_for_them(reference, tmp_path):
+    least = {"deepjscc": 0.5, "semre": 0.65, "deepsc": 0.7, "semcc": 0.7, "label": 0.88}
+    finished = run(cifar10(reference, least, "sweep={ k = 307, snr_db = 5 }"), tmp_path)
+    assert {row.scheme: min(row.accuracy, least[row.scheme]) for row in finished.rows} == least
+    assert len({s.sha256["classifier"] for s in finished.record.schemes.values()}) == 1
+
+
+def test_deepjscc_is_within_a_decibel_of_its_authors_curve(reference, tmp_path):
+    """arXiv 1809.01733, at k/n = 1/12, trained and tested at 13 dB."""
+    settings = "link.channel=awgn", "sweep={ k = 256, snr_db = 13 }"
+    (row,) = run(cifar10(reference, ["deepjscc"], *settings), tmp_path).rows
+    assert row.psnr_mean_db == pytest.approx(28.3, abs=1)

@@ -33,6 +33,8 @@ def check_task(
         raise InputError(f"model {model.name} knows {len(card.classes)} classes, unlike {source}")
     for name in parts if table.domain else ():
         part = getattr(card, name)
+        if part and part.data.startswith(f"{source},"):
+            raise InputError(f"model {model.name}'s {name} was trained on every domain of {source}")
         if part and (left_out := part.recipe.get("domain", table.domain)) != table.domain:
             raise InputError(
                 f"model {model.name}'s {name} was trained on every domain but {left_out}, so it "

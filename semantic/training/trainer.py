@@ -142,11 +142,12 @@ class Trainer:
     def _settings(self, name: PartName) -> dict[str, Any]:
         """What decides a part's weights, the encoder aside."""
         examples = self.examples
-        seen = [examples.images] if name == "encoder" else [examples.images, examples.labels]
-        seen += [] if name == "encoder" or examples.masks is None else [examples.masks]
         table: dict[str, Any] = getattr(self.recipe, name).model_dump(mode="json")
         table |= {"domain": examples.domain} if examples.domain else {}
-        data = {"data_sha256": fingerprint(*seen), "validation": examples.held_out}
+        data = {
+            "data_sha256": self._data_sha256(name != "encoder"),
+            "validation": examples.held_out,
+        }
         if table.get("judge") and table["judge"] not in bundled_models():
             table["judge"] = os.path.relpath(table["judge"], self.folder)
         if name == "coder" and (start := self._start()):
@@ -154,6 +155,11 @@ class Trainer:
         if table.get("start"):
             table["start"] = self._encoder_start(table["start"])[1].sha256
         return table | data | {"seed": self.recipe.seed}
+
+    def _data_sha256(self, labelled: bool) -> str:
+        examples = self.examples
+        labels = [examples.labels, examples.masks] if labelled else []
+        return fingerprint(examples.images, *(one for one in labels if one is not None))
 
     def _is_finished(self, name: PartName) -> bool:
         card, table = self._card(), getattr(self.recipe, name)
@@ -224,19 +230,19 @@ class Trainer:
         self._check_unseen(model.name, model.card.encoder)
         return model, model.card.encoder
 
-    def _check_unseen(self, name: str, part: EncoderPart) -> None:
-        """Refuse an encoder that was trained on what this training holds out."""
+    def _check_unseen(self, name: str, part: EncoderPart | CoderPart) -> None:
+        """Refuse a part that was trained on what this training holds out."""
         examples, recipe = self.examples, part.recipe
         same_set = part.data.startswith((f"{examples.name},", f"{examples.name} without "))
         if same_set and examples.domain not in (None, recipe.get("domain")):
-            raise InputError(f"{name}'s encoder has seen the domain {examples.domain}")
+            raise InputError(f"{name} has seen the domain {examples.domain}")
         fewer = same_set and recipe["validation"] < examples.held_out
-        if fewer and recipe["data_sha256"] == fingerprint(examples.images):
+        if fewer and recipe["data_sha256"] == self._data_sha256(isinstance(part, CoderPart)):
             raise InputError(
-                f"{name}'s encoder has seen some of the validation images; set data.validation to "
+                f"{name} has seen some of the validation images; set data.validation to "
                 f"at most {recipe['validation']}"
             )
-        if part.start:
+        if isinstance(part, EncoderPart) and part.start:
             self._check_unseen(name, part.start)
 
     def _encoder_start(self, source: str) -> tuple[Model, EncoderPart]:
@@ -258,6 +264,7 @@ class Trainer:
         if len(model.card.classes) != len(self.examples.classes):
             raise InputError(f"{model.name}'s head has {len(model.card.classes)} classes")
         assert model.card.coder is not None
+        self._check_unseen(model.name, model.card.coder)
         return model, model.card.coder
 
     def _encoder(self, job: Job) -> EncoderPart:

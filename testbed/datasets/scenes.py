@@ -58,14 +58,18 @@ def read_masks(listing: Listing, count: int, size: Size) -> NDArray[np.uint8]:
     """Of the first `count` pictures: `[images, H, W]`."""
     assert listing.masks is not None
     table = np.array([listing.masks.classes.get(value, -1) for value in range(256)], np.int16)
-    masks = np.empty((count, *size), np.uint8)
+    masks, seen = np.empty((count, *size), np.uint8), set[int]()
     for place, path, picture in zip(masks, listing.masks.files, listing.pictures, strict=False):
         stored = read_mask(path, picture, size)
         if (classes := table[stored]).min() < 0:
             raise InputError(f"{path} has the value {stored.flat[classes.argmin()]}, no class's")
         place[:] = classes
-    if (masks == VOID).all():
-        raise InputError(f"{listing.masks.files[0].parent} has no labelled pixel")
+        seen.update(np.flatnonzero(np.bincount(place.ravel())).tolist())
+    if len(seen - {VOID}) < 2:  # or any model would score 100%
+        raise InputError(
+            f"the masks in {listing.masks.files[0].parent} hold fewer than two classes; "
+            f"{VOID} means no class, so save black and white masks as 0 and 1"
+        )
     return masks
 
 

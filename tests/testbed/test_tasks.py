@@ -150,6 +150,13 @@ def test_a_label_free_sender_is_the_same_whatever_the_masks(scenes, tmp_path, mo
     assert first.card.coder.sha256 != second.card.coder.sha256
 
 
+def test_black_and_white_masks_are_refused_since_white_is_no_class(tmp_path):
+    save(tmp_path / "test/a.png", np.zeros((8, 8, 3), np.uint8))
+    save(tmp_path / "testannot/a.png", 255 * np.eye(8, dtype=np.uint8))
+    with pytest.raises(InputError, match="fewer than two classes"):
+        load_split(str(tmp_path), "test")
+
+
 def test_a_model_for_another_task_is_refused(scenes, tmp_path):
     for setting, message in [
         ("scheme.0.model=fashion-mnist", "fashion-mnist classifies"),
@@ -196,6 +203,14 @@ def test_each_domain_is_left_out_in_turn(semlink, sample, no_report):
     assert "--overwrite" in semlink("run", "run.toml", "--out", "r")[2]
     leak = "--set", "data.domain=a", "--set", "scheme.0.model=m/b"
     assert "has seen a" in semlink("run", "run.toml", *leak)[2]
+    tuned = "--set=data.domain=a", "--set=out=tuned", "--set=coder={ model = 'm/b' }"
+    assert "has seen the domain a" in semlink("train", "train.toml", *tuned)[2]
+    card = Path("m/a/card.json")
+    kept = card.read_text()
+    card.write_text(kept.replace("data without a,", "data,"))
+    unsplit = "--set=data.domain=a", "--set=scheme.0.model=m/a"
+    assert "every domain of data" in semlink("run", "run.toml", *unsplit)[2]
+    card.write_text(kept)
     Path("r/domains.csv").unlink()
     Path("r/report.html").unlink()
     assert run_domains("run.toml", "r", progress=None).means[0].accuracy == float(line["accuracy"])

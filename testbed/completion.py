@@ -96,7 +96,11 @@ def sweep(
                 raise
             run_folder.save_batch(folder, batch.start, out)
             _release_memory()
-    return {name: np.concatenate([out.pop(name) for out in batches]) for name in list(batches[0])}
+    joined = {}
+    for name in list(batches[0]):
+        joined[name] = np.concatenate([out.pop(name) for out in batches])
+        _release_memory()
+    return joined
 
 
 def _release_memory() -> None:

@@ -187,14 +187,17 @@ def test_a_domain_is_tested_on_and_never_trained_on(layout):
 
 
 def test_camvid_trains_on_train_and_val():
-    mask = np.array([[0, 10, 11, 3]] * 2, np.uint8)
+    mask = np.array([[0, 10, 11, 3], [0, 3, 11, 3]], np.uint8)
     for level, part in enumerate(("train", "val", "test")):
         save(f"CamVid/{part}/0001TP_00669{level}.png", np.full((2, 4, 3), level, np.uint8))
         save(f"CamVid/{part}annot/0001TP_00669{level}.png", mask)
     assert sorted(named(load_split("CamVid", "train"))) == [0, 1]
     data = load_split("CamVid", "test")
-    assert (data.classes[10], data.masks.tolist()) == ("bicyclist", [[[0, 10, 255, 3]] * 2])
-    assert load_split("CamVid", "test", size=(2, 2)).masks.tolist() == [[[10, 255]] * 2]
+    assert (data.classes[10], data.masks.tolist()) == (
+        "bicyclist",
+        [[[0, 10, 255, 3], [0, 3, 255, 3]]],
+    )
+    assert load_split("CamVid", "test", size=(2, 2)).masks.tolist() == [[[10, 255], [3, 255]]]
     for wrong, message in [(mask + 2, "value 13|value 12"), (mask.T, "size"), (SMALL[0], "colour")]:
         save("CamVid/testannot/0001TP_006692.png", wrong)
         with pytest.raises(InputError, match=message):

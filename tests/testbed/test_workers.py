@@ -15,7 +15,12 @@ from semlink.testbed import load_experiment, run, workers
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+LOOPBACK = {
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
+    "silence_logs": 50,
+}
 SETTINGS = [
     "data.limit=240",
     "batch_size=20",

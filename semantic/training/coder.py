@@ -89,9 +89,8 @@ def train_coder(
         loss = _task_loss(logits, labels, recipe.decisive * min(1, 2 * job.done))
         if recipe.labels:
             return loss, {}
-        if (
-            means is not None
-        ):  # the more room there is, the more of the latent's own detail is asked
+        if means is not None:
+            # The more room there is, the more of the latent's own detail is asked for.
             detail = (torch.tensor(rates).log() / math.log(highest + 1)).square()
             sizes = torch.tensor([len(group) for group in batch.tensor_split(count)])
             whole = means[batch].lerp(whole, detail.repeat_interleave(sizes)[:, None].to(whole))

@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from semlink.captures.extension import FORMAT, JOURNAL, About, Note, TooLarge
-from semlink.captures.iq import MAX_METADATA_BYTES, Recording, open_recording
+from semlink.captures.iq import Recording, open_recording, read_metadata
 from semlink.phy.errors import InputError
 from semlink.phy.modem.layout import Header, Samples
 from semlink.phy.radio.device import FULL_SCALE
@@ -71,12 +71,12 @@ class Capture:
 
     def samples(self, note: Note) -> Samples | None:
         """Exactly what the receiver was given, or None if that is cut or altered."""
-        start = max(0, note.sample_start - self.recording.core.offset)
-        rails = self.recording.read(start, note.sample_count).view(np.float32)
+        start = note.sample_start - self.recording.core.offset
+        rails = self.recording.read(start, note.sample_count * (start >= 0)).view(np.float32)
         if len(rails) < 2 * note.sample_count:
             self.damage["cut off"] += 1
             return None
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
             largest = max(rails.max(initial=0), -rails.min(initial=0), np.float32(1e-30))
             rails *= note.peak / largest
             codes = np.rint(rails, out=rails).astype("<i2")
@@ -101,15 +101,11 @@ class Capture:
         folder, name = self.recording.folder, self.recording.name + JOURNAL
         if name not in folder.glob(f"*{JOURNAL}"):
             return
-        with folder.open(name) as file:
-            if file.seek(0, 2) > MAX_METADATA_BYTES:
-                raise InputError(f"{self.path}'s journal is over {MAX_METADATA_BYTES >> 20} MiB")
-            file.seek(0)
-            lines = file.read().split(b"\n")
+        lines = read_metadata(self.path, folder, name).split(b"\n")
         for line in lines[:-1]:  # the last is unfinished, or empty
             try:
                 entry = json.loads(line)
-            except ValueError:
+            except (ValueError, RecursionError):
                 entry = None
             yield entry if isinstance(entry, dict | list) else []
 
@@ -120,14 +116,15 @@ def _about(recording: Recording) -> About:
         raise InputError(
             f"{recording.path} was not recorded by semlink; `semlink inspect` opens any IQ"
         )
-    if fields["semlink:format"] != FORMAT:
+    if isinstance(version := fields["semlink:format"], int) and version > FORMAT:
         raise InputError(f"{recording.path} is from a later semlink; upgrade to open it")
     try:
         about = About.model_validate(fields)
-    except ValidationError as error:
-        name = error.errors()[0]["loc"][0]
+        digest = about.digest()
+    except (ValueError, RecursionError) as error:
+        name = error.errors()[0]["loc"][0] if isinstance(error, ValidationError) else "global"
         raise InputError(f"{recording.path} is damaged: its {name} is not valid") from None
-    if about.sha256 != about.digest():
+    if about.sha256 != digest:
         raise InputError(
             f"{recording.path} has been altered: its settings or labels do not match their checksum"
         )

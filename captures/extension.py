@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from semlink.captures.iq import DATA, META
+from semlink.captures.iq import DATA, META, Natural
 from semlink.phy.modem import layout
 from semlink.phy.modem.layout import Header
 from semlink.phy.radio.settings import PlutoSettings, SoftwareSettings
@@ -26,10 +26,23 @@ MODEM = {
     "preamble_symbols": layout.PREAMBLE_ROWS,
     "header_symbols": layout.HEAD_ROWS - layout.PREAMBLE_ROWS,
 }
+MAX_FRAMES = 400_000  # whose annotations fit in MAX_METADATA_BYTES
 
-Natural = Annotated[int, Field(ge=0)]
+SnrCdb = Annotated[int, Field(ge=-5000, le=10_000)]
 TooLarge = tuple[Natural, Natural, list[Natural]]
 """A scheme's number, a k, and the images that it could not fit."""
+
+
+def _whole(value: Any) -> Any:
+    """JSON has one kind of number, and other tools rewrite 4000000.0 as 4000000, or back."""
+    if isinstance(value, dict):
+        return {name: _whole(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_whole(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+Tables = Annotated[dict[str, Any], BeforeValidator(_whole)]
 
 
 class _Fields(BaseModel):
@@ -47,7 +60,7 @@ class _Fields(BaseModel):
 
     def _canonical(self, *left_out: str) -> bytes:
         values = self.model_dump(mode="json", exclude=set(left_out))
-        return json.dumps(values, sort_keys=True).encode()
+        return json.dumps(_whole(values), sort_keys=True).encode()
 
 
 class About(_Fields):
@@ -55,13 +68,13 @@ class About(_Fields):
 
     format: Literal[1] = 1
     modem: dict[str, int] = MODEM
-    link: dict[str, Any]
+    link: Tables
     radio: dict[str, str]
     """Its settings as read back."""
     emulated: bool
-    snr_cdb: Annotated[list[int], Field(min_length=1)]
+    snr_cdb: Annotated[list[SnrCdb], Field(min_length=1)]
     """The sweep's SNRs, in hundredths of a decibel."""
-    run: dict[str, Any]
+    run: Tables
     """The experiment, the models' hashes and the images' labels."""
     sha256: str = ""
     """Of the fields above."""
@@ -87,7 +100,7 @@ class Note(_Fields):
     k: Natural
     first_image: Natural
     images: Natural
-    snr_cdb: int
+    snr_cdb: SnrCdb
     fault: Annotated[str, Field(max_length=40)]
     emulated: bool
     add_noise: bool

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
+import os
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from itertools import accumulate
 from pathlib import Path, PurePosixPath
 from typing import IO, Annotated, Any
 
@@ -21,10 +21,12 @@ from semlink.phy.errors import InputError
 
 META, DATA = ".sigmf-meta", ".sigmf-data"
 MAX_METADATA_BYTES = 256 * 2**20
+MAX_CHANNELS = 1024
 
+_PIECE_BYTES = 2**22
 _DATATYPE = r"[cr](([iu]8(_[lb]e)?)|(f32|f64|[iu]16|[iu]32)_[lb]e)"
 
-Natural = Annotated[int, Field(ge=0)]
+Natural = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class _Core(BaseModel):
@@ -33,19 +35,25 @@ class _Core(BaseModel):
 
 class _Global(_Core):
     datatype: str
-    sample_rate: Annotated[float, Field(gt=0)] | None = None
-    num_channels: Annotated[int, Field(ge=1, le=1024)] = 1
+    sample_rate: Annotated[float, Field(ge=1e-9, le=1e12)] | None = None
+    num_channels: Annotated[int, Field(ge=1, le=MAX_CHANNELS)] = 1
     offset: Natural = 0
     trailing_bytes: Natural = 0
     dataset: str | None = None
     sha512: str | None = None
-    description: str = ""
+    description: str | None = None
+    metadata_only: bool = False
 
 
 class _Segment(_Core):
     sample_start: Natural = 0
     header_bytes: Natural = 0
     frequency: float | None = None
+
+
+class _Span(_Core):
+    sample_start: Natural = 0
+    sample_count: Natural = 0
 
 
 class _Metadata(BaseModel):
@@ -72,11 +80,20 @@ class Recording:
         self._type = dtype_info(self.core.datatype)
         self.is_complex: bool = self._type["is_complex"]
         self._stride: int = self._type["sample_size"] * self.core.num_channels
-        self.frequency_hz = parsed.captures[0].frequency if parsed.captures else None
-        headed = [segment for segment in parsed.captures if segment.header_bytes]
-        self._starts = [max(0, segment.sample_start - self.core.offset) for segment in headed]
-        self._skipped = [0, *accumulate(segment.header_bytes for segment in headed)]
-        size = max(0, data.seek(0, 2) - self._skipped[-1] - self.core.trailing_bytes)
+        segments = sorted(parsed.captures, key=lambda segment: segment.sample_start) or [_Segment()]
+        self.frequency_hz = segments[0].frequency
+        """That of the first segment."""
+        # Indices count from core:offset. The sigmf library counts segments' from the file's start.
+        first = self.core.offset if segments[0].sample_start >= self.core.offset else 0
+        size = max(0, data.seek(0, 2) - self.core.trailing_bytes)
+        self._starts: list[int] = []
+        self._skipped = [0]
+        for segment in segments:
+            start, header = segment.sample_start - first, segment.header_bytes
+            if header and start * self._stride < size:  # else it lies past the end of the file
+                self._starts.append(start)
+                self._skipped.append(self._skipped[-1] + header)
+                size = max(start * self._stride, size - header)
         self.samples, self.spare_bytes = divmod(size, self._stride)
 
     def read(self, start: int, count: int, channel: int = 0) -> NDArray[np.complex64]:
@@ -84,11 +101,17 @@ class Recording:
         pieces, end = [], min(start + count, self.samples)
         while start < end:
             headers = bisect_right(self._starts, start)
-            stop = min([end, *self._starts[headers : headers + 1]])
+            ends = end, start + _PIECE_BYTES // self._stride, *self._starts[headers : headers + 1]
             self._data.seek(self._skipped[headers] + start * self._stride)
-            pieces.append(self._data.read((stop - start) * self._stride))
-            start = stop
-        stored = np.frombuffer(b"".join(pieces), self._type["component_dtype"])
+            pieces.append(
+                self._values(self._data.read((min(ends) - start) * self._stride), channel)
+            )
+            start = min(ends)
+        return pieces[0] if len(pieces) == 1 else np.concatenate([self._values(b"", 0), *pieces])
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _values(self, content: bytes, channel: int) -> NDArray[np.complex64]:
+        stored = np.frombuffer(content, self._type["component_dtype"])
         stored = stored.reshape(-1, self.core.num_channels, 1 + self.is_complex)[:, channel]
         half = 2.0 ** (8 * stored.itemsize - 1)
         values = (stored - half if self._type["is_unsigned"] else stored).astype(np.float32, "C")
@@ -96,13 +119,31 @@ class Recording:
             values *= np.float32(1 / half)
         return (values.view if self.is_complex else values.astype)(np.complex64)[:, 0]
 
+    def annotations_past_end(self) -> int:
+        """How many reach past the last sample. Those with no valid place are not counted."""
+        count = 0
+        for entry in self.annotations:
+            with suppress(ValidationError):
+                span = _Span.model_validate(entry)
+                count += span.sample_start + span.sample_count > self.core.offset + self.samples
+        return count
+
+    def needed_extensions(self) -> list[str]:
+        """Other people's extensions that the metadata says a reader must support."""
+        declared = self.metadata["global"].get("core:extensions")
+        return [
+            f"{one.get('name')!r:.40}"
+            for one in (declared if isinstance(declared, list) else [])
+            if isinstance(one, dict) and one.get("optional") is False
+        ]
+
     def matches_checksum(self) -> bool:
         """True also if the metadata has none."""
         if not self.core.sha512:
             return True
         self._data.seek(0)
         digest = hashlib.sha512()
-        while piece := self._data.read(2**22):
+        while piece := self._data.read(_PIECE_BYTES):
             digest.update(piece)
         return digest.hexdigest() == self.core.sha512.lower()
 
@@ -116,33 +157,51 @@ def open_recording(
     A raw file needs a SigMF `datatype`. `sample_rate_hz` replaces the metadata's.
     """
     path = _located(Path(path))
+    packed = path.suffix.lower() in ARCHIVES
     with ExitStack() as stack:
-        try:
-            if datatype:
-                folder, name = on_disk(path.parent), path.name
-                metadata: Any = {"global": {"core:datatype": datatype}}
-                data: IO[bytes] = stack.enter_context(path.open("rb"))
+        if datatype:
+            if packed or path.suffix.lower() == META:
+                raise InputError(f"--format is for raw samples, which {path} is not; leave it out")
+            folder, name, dataset = on_disk(path.parent, path.name), path.name, path.name
+            metadata: Any = {"global": {"core:datatype": datatype}}
+        else:
+            given = path.name
+            if packed:
+                folder, name = stack.enter_context(in_archive(path, partial(_only, path)))
             else:
-                if path.suffix.lower() in ARCHIVES:
-                    folder, name = stack.enter_context(in_archive(path, partial(_only, path)))
-                else:
-                    path = path if path.suffix == META else _metadata_of(path)
-                    folder, name = on_disk(path.parent), path.name
-                with path.open("rb") if path.suffix == META else folder.open(name) as file:
-                    metadata = _json(path, file)
-                dataset = _parsed(path, metadata).core.dataset or name.removesuffix(META) + DATA
-                data = stack.enter_context(folder.open(dataset))
-            if sample_rate_hz is not None:
-                metadata["global"]["core:sample_rate"] = sample_rate_hz
-            recording = Recording(path, metadata, data, folder, name.removesuffix(META))
-        except FileNotFoundError as error:
-            raise InputError(f"{error.filename} is missing") from None
-        yield recording
+                path = path if path.suffix.lower() == META else _metadata_of(path)
+                folder, name = on_disk(path.parent, path.name, given), path.name
+            metadata = _json(path, read_metadata(path, folder, name))
+            dataset = _dataset(path, _parsed(path, metadata).core, folder, name)
+            if not packed and given not in (name, dataset):
+                raise InputError(
+                    f"{path} describes {dataset!r:.80}, not {given!r}; for raw samples, give "
+                    "--format and --rate"
+                )
+        if sample_rate_hz is not None:
+            metadata["global"]["core:sample_rate"] = sample_rate_hz
+        data = stack.enter_context(folder.open(dataset))
+        yield Recording(path, metadata, data, folder, PurePosixPath(name).stem)
+
+
+def read_metadata(path: Path, folder: Folder, name: str) -> bytes:
+    """A file of the recording at `path`. One above the limit is refused unread."""
+    if (size := folder.size(name)) > MAX_METADATA_BYTES:
+        raise InputError(
+            f"{path}: {name!r:.80} has {size:,} bytes, above the limit of "
+            f"{MAX_METADATA_BYTES >> 20} MiB for metadata"
+        )
+    with folder.open(name) as file:
+        return file.read()
 
 
 def _located(path: Path) -> Path:
+    if not os.path.exists(path):  # noqa: PTH110, since this one never raises
+        if not os.path.exists(whole := f"{path}{META}"):  # noqa: PTH110
+            raise InputError(f"{path} is missing")
+        return Path(whole)
     if not path.is_dir():
-        return path.with_name(path.name + META) if not path.suffix and not path.exists() else path
+        return path
     for folder in (path, path / "captures"):
         found = [
             p for p in sorted(folder.glob("[!.]*.sigmf*")) if p.name.endswith((META, *ARCHIVES))
@@ -156,22 +215,36 @@ def _located(path: Path) -> Path:
 
 
 def _metadata_of(path: Path) -> Path:
-    if path.stat() and not path.with_suffix(META).exists():
+    if not path.with_suffix(META).exists():
         raise InputError(
-            f"{path} has no {META} file beside it; for raw samples, give --format (such as "
-            "ci16_le) and --rate"
+            f"{path} has no {path.with_suffix(META).name} beside it; rename the two files alike "
+            "or, for raw samples, give --format (such as ci16_le) and --rate"
         )
     return path.with_suffix(META)
 
 
-def _json(path: Path, file: IO[bytes]) -> Any:
-    if file.seek(0, 2) > MAX_METADATA_BYTES:
-        raise InputError(f"{path} has over {MAX_METADATA_BYTES >> 20} MiB of metadata")
-    file.seek(0)
+def _dataset(path: Path, core: _Global, folder: Folder, name: str) -> str:
+    """The name of the samples' file."""
+    dataset = core.dataset or PurePosixPath(name).stem + DATA
     try:
-        return json.load(file)
+        folder.size(dataset)
+    except InputError as error:
+        if core.metadata_only:
+            raise InputError(f"{path} comes with no samples: it is core:metadata_only") from None
+        why = "gives it as core:dataset" if core.dataset else "needs samples of the same name"
+        raise InputError(f"{error}; {name!r:.80} {why}") from None
+    return dataset
+
+
+def _json(path: Path, content: bytes) -> Any:
+    try:
+        metadata = json.loads(content)
+        json.dumps(metadata, ensure_ascii=False).encode()  # "\ud800" is JSON, and no character
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text; save its metadata as UTF-8") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged: its metadata is not JSON ({error})") from None
+    return metadata
 
 
 def _parsed(path: Path, metadata: Any) -> _Metadata:
@@ -180,7 +253,8 @@ def _parsed(path: Path, metadata: Any) -> _Metadata:
     except ValidationError as error:
         fault = error.errors()[0]
         key = ".".join(map(str, fault["loc"])) or "the metadata"
-        raise InputError(f"{path} is not valid SigMF: {key}: {fault['msg']}") from None
+        value = "" if isinstance(fault["input"], dict | list) else f" = {fault['input']!r:.40}"
+        raise InputError(f"{path} is not valid SigMF: {key}{value}: {fault['msg']}") from None
 
 
 def _only(archive: Path, members: list[PurePosixPath]) -> PurePosixPath:

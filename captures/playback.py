@@ -19,7 +19,7 @@ class Playback:
     def __call__(self, header: Header, symbols: Samples | None = None) -> Frame:
         source = header._replace(snr_cdb=self.capture.source_level(header.snr_cdb))
         note = self.capture.notes.get(key(source))
-        frame = self.frame(note, header.snr_cdb) if note else None
+        frame = self.frame(note, header.snr_cdb) if note and note.images == header.images else None
         return frame or Frame(header, self.capture.about.emulated, fault=NOT_RECORDED)
 
     def frame(self, note: Note, snr_cdb: int) -> Frame | None:

@@ -12,8 +12,18 @@ import numpy as np
 from sigmf import SigMFFile
 
 from semlink.captures.capture import Capture, Key, key
-from semlink.captures.extension import DECLARATION, JOURNAL, NAME, SENT, About, Note, TooLarge
+from semlink.captures.extension import (
+    DECLARATION,
+    JOURNAL,
+    MAX_FRAMES,
+    NAME,
+    SENT,
+    About,
+    Note,
+    TooLarge,
+)
 from semlink.captures.iq import DATA, META
+from semlink.phy.errors import InputError
 from semlink.phy.files import write_bytes
 from semlink.phy.modem.layout import Samples
 from semlink.phy.radio.device import to_codes
@@ -39,7 +49,8 @@ class Recorder:
             with Capture.open(self.path) as earlier:
                 self._about, self._too_large = earlier.about, earlier.too_large
                 self.notes = earlier.notes
-                self._began = earlier.recording.metadata["captures"][0]["core:datetime"]
+                for segment in earlier.recording.metadata.get("captures", [])[:1]:
+                    self._began = segment.get("core:datetime", self._began)
         folder.mkdir(parents=True, exist_ok=True)
         self._samples = _reopened(folder / f"{NAME}{DATA}", 4)
         self._sent = _reopened(folder / f"{SENT}{DATA}", 8)
@@ -50,6 +61,11 @@ class Recorder:
         self._journal = FileIO(self.path.with_suffix(JOURNAL), "w")
 
     def add(self, frame: Frame, sent: Samples | None = None) -> None:
+        if len(self.notes) >= MAX_FRAMES:
+            raise InputError(
+                f"{self.path} has reached the limit of {MAX_FRAMES:,} frames, and is kept; record "
+                "fewer images or points in a run"
+            )
         codes = to_codes(frame.samples)
         note = Note(
             sample_start=self._samples.tell() // 4,

@@ -16,6 +16,7 @@ from semlink.phy.modem.sync import Samples
 
 _BINS, _COLUMNS = 512, 512
 _MOST_POWERS = 2**18
+_LOUDEST = 1e24  # the sums of higher powers would overflow
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def survey(
         rate_hz = core.sample_rate
         summary = {
             "file": str(recording.path),
-            "description": core.description,
+            "description": core.description or "",
             "datatype": core.datatype,
             "channels": core.num_channels,
             "channel": channel,
@@ -83,10 +84,10 @@ def _scan(
         samples = recording.read(begin, PIECE, channel)
         with np.errstate(over="ignore"):
             power = np.square(np.abs(samples))
-        if not np.isfinite(power).all():
+        if not (sound := power < _LOUDEST).all():
             raise InputError(
-                f"{recording.path}: sample {begin + np.isfinite(power).argmin()} is not a finite "
-                f"number; is it really {recording.core.datatype}?"
+                f"{recording.path}: sample {begin + sound.argmin()} is not a number below 1e12; "
+                f"is it really {recording.core.datatype}?"
             )
         total, energy = total + complex(samples.sum()), energy + float(power.sum())
         peak = max(peak, float(power.max()))
@@ -107,15 +108,11 @@ def _scan(
 
 
 def _problems(recording: Recording) -> list[str]:
-    ends = [
-        (note.get("core:sample_start", 0), note.get("core:sample_count", 0))
-        for note in recording.annotations
-    ]
-    last = recording.core.offset + recording.samples
-    beyond = sum(a + b > last for a, b in ends if isinstance(a, int) and isinstance(b, int))
+    beyond, needed = recording.annotations_past_end(), recording.needed_extensions()
     found = {
         f"{recording.spare_bytes} bytes follow the last whole sample": recording.spare_bytes,
         f"{beyond} annotations reach past the last sample": beyond,
         "the samples do not match core:sha512": not recording.matches_checksum(),
+        f"the extensions {', '.join(needed)} are declared as needed, and were ignored": needed,
     }
     return [problem for problem, present in found.items() if present]

@@ -8,8 +8,9 @@ from PIL import Image
 
 from semlink.phy.errors import InputError
 from semlink.phy.files import write_bytes
-from semlink.semantic.bpg.codec import decode, encode
-from semlink.testbed.readers import read_picture
+from semlink.semantic.bpg.codec import decode, encode, layout_of
+from semlink.semantic.bpg.container import check_length
+from semlink.testbed.readers import read_picture, reading
 
 
 def encode_file(
@@ -22,6 +23,8 @@ def encode_file(
 ) -> None:
     """Compress any opaque 8-bit picture that Pillow reads."""
     _check_free(target, overwrite)
+    with source.open("rb") as file, reading(source), Image.open(file) as stored:
+        layout_of((1, stored.height, stored.width))  # before any pixel is decoded
     write_bytes(target, encode(read_picture(source.read_bytes(), source), qp, chroma=chroma))
 
 
@@ -32,6 +35,7 @@ def decode_file(source: Path, target: Path, *, overwrite: bool = False) -> None:
     if kind not in Image.SAVE:
         raise InputError(f"{target} names no picture format that can be written; use .png")
     try:
+        check_length(source.stat().st_size)
         picture = decode(source.read_bytes())
     except InputError as error:
         raise InputError(f"{source}: {error}") from None

@@ -13,6 +13,7 @@ from semlink.phy.emulator.description import Key
 from semlink.phy.errors import InputError
 from semlink.phy.radio.sdr import RX_CORE, TX_CORE
 from semlink.phy.radio.settings import Impairments
+from semlink.phy.radio.software import KERNEL_BUFFERS
 
 _LONGEST_LINE, _LONGEST_VALUE = 1024, 65536
 _BYTES_PER_SAMPLE = 4
@@ -27,7 +28,8 @@ class _Session(socketserver.StreamRequestHandler):
 
     def handle(self) -> None:
         self.board = self.server.board
-        self.opened: set[str] = set()
+        self.opened: dict[str, int] = {}
+        """The bytes in each buffer that this connection has open."""
         self.server.connections.add(self.connection)
         try:
             with suppress(ConnectionError):
@@ -40,6 +42,8 @@ class _Session(socketserver.StreamRequestHandler):
 
     def _serve(self) -> None:
         while line := self.rfile.readline(_LONGEST_LINE):
+            while len(line) == _LONGEST_LINE and not line.endswith(b"\n"):
+                line = b"? " + self.rfile.readline(_LONGEST_LINE - 2)  # one error for all of it
             if not (words := line.decode("ascii", "replace").split()):
                 continue
             if words[0] == "EXIT":
@@ -66,8 +70,11 @@ class _Session(socketserver.StreamRequestHandler):
             case ["GETTRIG", _]:
                 return _status(-errno.ENOENT)
             case ["SET", device, "BUFFERS_COUNT", count]:
-                if description.IDS[device] == RX_CORE:
-                    board.radio.kernel_buffers = min(max(int(count), 1), 64)
+                with board.lock:
+                    if description.IDS[device] in board.buffers:
+                        raise OSError(errno.EBUSY, "in use")
+                    if description.IDS[device] == RX_CORE:
+                        board.radio.kernel_buffers = min(max(int(count), 1), 64)
                 return _status(0)
             case ["READ", *path]:
                 with board.lock:
@@ -78,36 +85,41 @@ class _Session(socketserver.StreamRequestHandler):
                     board.write(_key(path), text)
                 return _status(int(size))
             case ["OPEN", device, samples, mask, *cyclic] if mask == _BOTH_CHANNELS:
+                name = description.IDS[device]
                 with board.lock:
-                    board.open(description.IDS[device], int(samples), cyclic == ["CYCLIC"])
-                self.opened.add(description.IDS[device])
+                    queued = KERNEL_BUFFERS if name == TX_CORE else board.radio.kernel_buffers
+                    if int(samples) * queued > MAX_BUFFER_SAMPLES:
+                        raise OSError(errno.ENOMEM, "too large")
+                    board.open(name, int(samples), cyclic == ["CYCLIC"])
+                self.opened[name] = int(samples) * _BYTES_PER_SAMPLE
                 return _status(0)
             case ["CLOSE", device]:
-                self.opened.remove(description.IDS[device])
+                del self.opened[description.IDS[device]]
                 with board.lock:
                     board.close(description.IDS[device])
                 return _status(0)
-            case ["WRITEBUF", device, size] if self._has(device, TX_CORE):
+            case ["WRITEBUF", device, size] if self._fits(device, TX_CORE, size):
                 self.wfile.write(_status(0))
-                data = self._take(int(size), _BYTES_PER_SAMPLE * MAX_BUFFER_SAMPLES)
+                data = self._take(int(size), self.opened[TX_CORE])
                 with board.lock:
                     board.push(data)
                 return _status(len(data))
-            case ["READBUF", device, size] if self._has(device, RX_CORE):
+            case ["READBUF", device, size] if self._fits(device, RX_CORE, size):
                 return self._samples(int(size) // _BYTES_PER_SAMPLE)
         raise ValueError
 
-    def _has(self, device: str, name: str) -> bool:
-        return description.IDS[device] == name and name in self.opened
+    def _fits(self, device: str, name: str, size: str) -> bool:
+        """Whether `size` bytes are whole samples, within a buffer that is open."""
+        within = 0 < int(size) <= self.opened.get(name, 0)
+        return description.IDS[device] == name and within and not int(size) % _BYTES_PER_SAMPLE
 
     def _take(self, size: int, most: int) -> bytes:
         if not 0 < size <= most or len(data := self.rfile.read(size)) < size:
-            raise ConnectionAbortedError
+            self.wfile.write(_status(-errno.EINVAL))
+            raise ConnectionAbortedError  # there is no telling where the next command starts
         return data
 
     def _samples(self, count: int) -> bytes:
-        if not 0 < count <= MAX_BUFFER_SAMPLES:
-            raise ValueError
         with self.board.lock:
             self.board.reads += 1
             fault = self.board.faults.pop(self.board.reads, None)

@@ -19,6 +19,7 @@ from semlink.phy.modem.transmitter import preamble
 _EARLY = 6  # the FFT starts this far into the prefix, for paths that come before the strongest
 _DESCRAMBLER = layout.SCRAMBLER.conj()
 _FULL_SCALE = 2047 / 2048
+_MOST_DRIFT = 1e-3  # of two clocks; more comes from a carrier that is wrongly stated
 
 
 @dataclass(frozen=True)
@@ -74,18 +75,20 @@ class Receiver:
     def receive(self, samples: Samples) -> list[Heard]:
         """The whole frames in one capture."""
         self.restart()
-        return self.feed(samples)
+        return list(self._frames(samples, more=False))
 
     def first(self, samples: Samples, header: Header) -> Heard | None:
         """The first whole copy of this frame in one capture. What follows it is not searched."""
         self.restart()
-        return next((heard for heard in self._frames(samples) if heard.header == header), None)
+        frames = self._frames(samples, more=False)
+        return next((heard for heard in frames if heard.header == header), None)
 
     def feed(self, samples: Samples) -> list[Heard]:
         """The frames that these complex64 samples complete, where 1 is full scale."""
-        return list(self._frames(samples))
+        return list(self._frames(samples, more=True))
 
-    def _frames(self, samples: Samples) -> Iterator[Heard]:
+    def _frames(self, samples: Samples, more: bool) -> Iterator[Heard]:
+        """Unless `more` samples may come, a frame that runs past the end hides none behind it."""
         samples = np.concatenate([self._kept, samples]) if len(self._kept) else samples
         position = 0
         overlap = len(self._sync.preamble) + 2 * self._sync.reach
@@ -100,12 +103,13 @@ class Receiver:
                 break
             position = burst.start + len(self._sync.preamble)
             if header := self._header(samples, burst):
-                self._needed = burst.start + layout.length(header.symbols) - layout.GUARD // 2
-                if len(samples) < self._needed:
-                    break
+                end = burst.start + layout.length(header.symbols) - layout.GUARD // 2
+                if len(samples) < end:
+                    self._needed = end * more
+                    continue
                 yield (heard := self._payload(samples, burst, header))
                 if heard.continuous:
-                    position = self._needed - layout.GUARD // 2
+                    position = end - layout.GUARD // 2
         self._kept, self._passed = samples[keep:], self._passed + keep
         self._needed -= keep
 
@@ -139,9 +143,11 @@ class Receiver:
 
     def _grid(self, samples: Samples, burst: Burst, rows: int) -> Samples:
         """The descrambled cells `[rows, subcarriers]`, free of DC and of both clocks' offsets."""
-        pace = 1 + burst.offset * self.sample_rate_hz / self.frequency_hz
+        drift = burst.offset * self.sample_rate_hz / self.frequency_hz
+        pace = 1 + min(max(drift, -_MOST_DRIFT), _MOST_DRIFT)
         exact = (np.arange(rows) * layout.PERIOD + layout.PREFIX - _EARLY) / pace
-        places = np.rint(exact).astype(int)
+        # The kernels check no bounds, and a slow clock can put the last row past the samples.
+        places = np.rint(exact).astype(int).clip(max=len(samples) - burst.start - layout.FFT)
         windows = np.empty((rows, layout.FFT), np.complex64)
         _cut(samples[burst.start :], places, turn(-burst.offset * np.arange(layout.FFT)), windows)
         grid = np.empty((rows, len(layout.CARRIERS)), np.complex64)

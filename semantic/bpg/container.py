@@ -10,6 +10,7 @@ MAGIC = b"BPG\xfb"
 MAX_SIDE = 8192
 MAX_PIXELS = 4096 * 4096
 MAX_FILE_BYTES = 128 * 2**20
+_LONGEST_HEADER = 64  # bytes; its fields fill no more than 16
 
 
 class Sampling(IntEnum):
@@ -68,8 +69,7 @@ def parse(data: bytes) -> BpgFile:
     """Split a file into its parts, or raise InputError if it is broken or unsupported."""
     if not data.startswith(MAGIC):
         raise InputError("not a BPG file: it does not start with the bytes 42 50 47 FB")
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"the BPG file has {len(data):,} bytes; the limit is {MAX_FILE_BYTES:,}")
+    check_length(len(data))
     file = BytesIO(data)
     pixels, colour = _read(file, len(MAGIC) + 2)[-2:]
     pixel_format, colour_space = pixels >> 5, colour >> 4
@@ -93,7 +93,16 @@ def parse(data: bytes) -> BpgFile:
     if colour & 0x08:  # metadata such as EXIF, which does not change the pixels
         _read(file, _read_number(file))
     body = BytesIO(_read(file, length)) if length else file
-    return BpgFile(layout, _read(body, _read_number(body)), body.read())
+    short_header = _read(body, _read_number(body))
+    if len(short_header) > _LONGEST_HEADER:
+        raise InputError(f"the BPG file is damaged: a header has {len(short_header):,} bytes")
+    return BpgFile(layout, short_header, body.read())
+
+
+def check_length(size: int) -> None:
+    """Raise InputError if a file of this many bytes is too large to read."""
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"the BPG file has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
 
 
 def _number(value: int) -> bytes:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from semlink.phy.errors import InputError
 from semlink.testbed.datasets.listing import SPLIT_NAMES, Labelled, letters, splits_named
+from semlink.testbed.datasets.settings import MAX_IMAGES
 from semlink.testbed.readers import read_text, reading
 
 SUFFIXES = (".csv", ".tsv")
@@ -19,7 +20,7 @@ MAX_BYTES = 500_000_000
 _HEADINGS = {
     "path": ("path", "filepath", "imagepath", "file", "filename", "image", "img", "picture"),
     "label": ("label", "class", "classname", "category", "target"),
-    "split": ("split",),
+    "split": ("split", "subset", "set", "partition"),
     "domain": ("domain",),
 }
 _TITLE_LINES = 20
@@ -28,18 +29,23 @@ _NOT_LABELS = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!)|N/?A|NaN|nan|NULL|nu
 
 def read_labels(path: Path) -> list[Labelled]:
     """Paths are relative to the file. With no `split` column, its name may say its split."""
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is above the limit of {MAX_BYTES // 10**6} MB")
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise InputError(f"{path} has {size:,} bytes, above the limit of {MAX_BYTES // 10**6} MB")
     named = splits_named(path)
     whole = named.pop() if len(named) == 1 else None
-    files, spellings = [], dict[str, str]()
+    files, spellings = list[Labelled](), dict[str, str]()
     for line, cells in _rows(path):
         where = f"{path}, line {line}"
+        if len(files) == MAX_IMAGES:
+            raise InputError(f"{where} is past the limit of {MAX_IMAGES:,} images")
+        if broken := [name for name, cell in cells.items() if "\n" in cell]:
+            raise InputError(f"{where} has a line break in its {broken[0]}; is a quote left open?")
         if empty := [name for name, cell in cells.items() if not cell]:
             raise InputError(f"{where} has no {empty[0]}")
         label = re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(cells["label"].split()))
         if _NOT_LABELS.fullmatch(label):
             raise InputError(f"{where} has {label!r} for a label; give one, or remove the line")
+        label = unicodedata.normalize("NFC", label)
         if (other := spellings.setdefault(_spelling(label), label)) != label:
             raise InputError(f"{where} has the label {label!r}, and another has {other!r}; use one")
         split = SPLIT_NAMES.get(cells["split"].lower()) if "split" in cells else whole
@@ -68,13 +74,20 @@ def _file(folder: Path, name: str, where: str) -> Path:
 
 
 def _spelling(label: str) -> str:
-    """One letter may be a class in each case, as in handwriting; a word is a slip."""
-    return label if len(label) == 1 else label.casefold()
+    """One letter may be a class in each case, as in handwriting; a word is a slip.
+
+    So are quotes around a word, characters that cannot be seen, and zeros before a number.
+    """
+    plain = re.sub("[\xad\u200b\u2060\ufeff]", "", label)
+    plain = re.sub("[‘’]", "'", plain)
+    plain = re.sub(r"^0+(?=\d+$)", "", plain.strip("\"'“”„") or plain)
+    return plain if len(plain) == 1 else plain.casefold()
 
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """Each line that is not blank, by its number, with the cells under the known headings."""
-    text = read_text(path)
+    text = read_text(path) + "\n\n"
+    last = text.count("\n")  # a blank line, unless a quote that was left open has swallowed it
     for delimiter in ",;\t|":
         lines = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         with reading(path):
@@ -84,15 +97,19 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
                     break
             else:
                 continue
+            before = lines.line_num
             for row in lines:
+                line, before = before + 1, lines.line_num
+                if row and lines.line_num == last:
+                    raise InputError(f"{path}, line {line} opens a quote that is never closed")
                 cells = [cell.strip() for cell in row] + [""] * len(heading)
                 if any(cells[len(heading) :]):
                     raise InputError(
-                        f"{path}, line {lines.line_num} has more cells than the heading; put "
+                        f"{path}, line {line} has more cells than the heading; put "
                         f"text that holds {delimiter!r} in double quotes"
                     )
                 if any(cells) and row != heading:
-                    yield lines.line_num, {name: cells[at] for name, at in columns.items()}
+                    yield line, {name: cells[at] for name, at in columns.items()}
         return
     raise InputError(f"{path} needs a first line that names its columns: path,label")
 

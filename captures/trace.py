@@ -68,17 +68,9 @@ class TraceLink(FadingLink):
         frame_s = layout.length(layout.FULL_SYMBOLS) / capture.settings.sample_rate_hz
         self._symbol_s = frame_s / layout.FULL_SYMBOLS
 
-    def transmit(
-        self,
-        symbols: Tensor,
-        snr_db: float | Tensor,
-        *,
-        k: int | None = None,
-        first_image: int | None = None,
-        scheme: int = 0,
+    def _carry(
+        self, symbols: Tensor, snr_db: float | Tensor, k: int, first: int, scheme: int
     ) -> Reception:
-        """See `Link.transmit`."""
-        k, first = self._admit(symbols, k, first_image)
         images, frames = len(symbols), self._frames
         wanted = noise_variances(snr_db, symbols).cpu().expand(images, 1)[:, 0].contiguous()
         self.capture.source_level(round(-1000 * wanted.min().log10().item()))

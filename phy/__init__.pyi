@@ -2,6 +2,8 @@ from .emulator.server import Emulator as Emulator
 from .errors import InputError as InputError
 from .errors import RadioError as RadioError
 from .layered import LayeredDecoder as LayeredDecoder
+from .layers import LinkLayer as LinkLayer
+from .layers import SionnaChannel as SionnaChannel
 from .link import Link as Link
 from .link import Reception as Reception
 from .link import equalise as equalise
@@ -16,4 +18,5 @@ from .settings import TraceSettings as TraceSettings
 from .simulated import SimulatedLink as SimulatedLink
 from .symbols import pair as pair
 from .symbols import unit_power as unit_power
+from .symbols import unpair as unpair
 from .transport import Transport as Transport

@@ -1,22 +1,24 @@
 """The fading and noise that each image meets, which follow from a seed and the image's number."""
 
+from abc import abstractmethod
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from semlink.phy.errors import InputError
+from semlink.phy.frameworks import is_tensorflow
 from semlink.phy.link import Link, Reception, equalise
 from semlink.phy.pilots import PilotEstimator
 from semlink.phy.seeds import derive_seed
 from semlink.phy.settings import MAX_K, FadingSettings
 from semlink.phy.sionna_channels import draw_gains, draw_noise
-from semlink.phy.symbols import mean_power, power
+from semlink.phy.symbols import check_unit_power, mean_power, power
 
 # Draws are made for fixed blocks of image numbers, so that batches cannot change them.
 _BLOCK = 64
-_POWER_TOLERANCE = 1e-3
 
 _estimator = lru_cache(maxsize=16)(PilotEstimator)
 
@@ -34,32 +36,65 @@ class FadingLink(Link):
         """How many of k channel uses are left for a scheme once the link has its pilots."""
         return k - self.settings.pilot_count(k)
 
-    def _admit(self, symbols: Tensor, k: int | None, first_image: int | None) -> tuple[int, int]:
-        """Check what is to be sent. Returns k and the first image's number."""
+    def transmit(
+        self,
+        symbols: Tensor,
+        snr_db: float | Tensor,
+        *,
+        k: int | None = None,
+        first_image: int | None = None,
+        scheme: int = 0,
+    ) -> Reception:
+        """See `Link.transmit`."""
+        if is_tensorflow(symbols):
+            from semlink.phy import tensorflow_bridge
+
+            send = partial(self.transmit, k=k, first_image=first_image, scheme=scheme)
+            return tensorflow_bridge.transmit(send, symbols, snr_db)
         if symbols.ndim != 2 or symbols.dtype != torch.complex64 or not symbols.numel():
             raise InputError(
                 f"symbols must be complex64 [images, k], not {symbols.dtype} {list(symbols.shape)}"
             )
-        if k is None:
-            if self.settings.csi == "pilot":
-                raise InputError("a link with pilots needs k, the channel uses with the pilots")
-            k = symbols.shape[1]
+        if k is None and self.settings.csi == "pilot":
+            raise InputError("a link with pilots needs k, the channel uses with the pilots")
+        check_unit_power(symbols)
+        return self.carry(
+            symbols, snr_db, symbols.shape[1] if k is None else k, first_image, scheme
+        )
+
+    def carry(
+        self,
+        symbols: Tensor,
+        snr_db: float | Tensor,
+        k: int,
+        first_image: int | None = None,
+        scheme: int = 0,
+    ) -> Reception:
+        """`transmit` for rows whose power is 1 only on average, which sets the noise."""
         if k > MAX_K:
             raise InputError(f"k = {k} is above the limit of {MAX_K}")
         if symbols.shape[1] != self.payload_symbols(k):
             raise InputError(
                 f"k = {k} carries {self.payload_symbols(k)} symbols, not {symbols.shape[1]}"
             )
-        powers = mean_power(symbols.detach())[:, 0]
-        if not (right := (powers - 1).abs() <= _POWER_TOLERANCE).all():
-            row = int(right.logical_not().nonzero()[0])
-            raise InputError(
-                f"row {row}'s symbols have a mean power of {powers[row]:.4g}, and SNR is defined "
-                "for 1; scale them with semlink.phy.unit_power"
-            )
         first = self._next_image if first_image is None else first_image
         self._next_image = first + len(symbols)
-        return k, first
+        return self._carry(symbols, snr_db, k, first, scheme)
+
+    @abstractmethod
+    def _carry(
+        self, symbols: Tensor, snr_db: float | Tensor, k: int, first: int, scheme: int
+    ) -> Reception:
+        """Send what has been checked."""
+
+    def close(self) -> None:
+        """Silence and release any radio. The end of a `with` block does this."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
 
     def _draw(self, first: int, images: int, k: int) -> tuple[Tensor, Tensor]:
         """Gains and unit-variance noise. The last draw is kept, since sweeps ask for it again."""

@@ -1,12 +1,16 @@
 """What every link gives its receiver, and the one equaliser that serves every scheme."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
+from semlink.phy.frameworks import is_tensorflow
 from semlink.phy.symbols import power
+
+LEAST_GAIN = 1e-20
 
 
 @dataclass(frozen=True)
@@ -30,9 +34,25 @@ class Reception:
     on which the noise is steady, so the ratio of their sums is the SNR averaged over fading."""
 
     def to(self, device: str | torch.device) -> "Reception":
+        return self.map(lambda tensor: tensor.to(device))
+
+    def rows(self, images: Tensor) -> "Reception":
+        """Of these images alone."""
+        airtime_s = self.airtime_s * len(images) / len(self.delivered)
+        return replace(self.map(lambda tensor: tensor[images]), airtime_s=airtime_s)
+
+    def map(self, change: Callable[[Tensor], Any]) -> "Reception":
+        """With `change` applied to each tensor."""
         fields = vars(self).items()
-        moved: dict[str, Any] = {key: x.to(device) for key, x in fields if isinstance(x, Tensor)}
-        return replace(self, **moved)
+        return replace(self, **{key: change(x) for key, x in fields if isinstance(x, Tensor)})
+
+    # With these two, a `tf.function` can take and return a Reception.
+    def __tf_flatten__(self) -> tuple[None, tuple[Any, ...]]:
+        return None, tuple(vars(self).values())
+
+    @classmethod
+    def __tf_unflatten__(cls, metadata: None, fields: tuple[Any, ...]) -> "Reception":
+        return cls(*fields)
 
 
 class Link(Protocol):
@@ -50,7 +70,7 @@ class Link(Protocol):
         first_image: int | None = None,
         scheme: int = 0,
     ) -> Reception:
-        """Send one row of symbols for each image.
+        """Send one row of symbols for each image. TensorFlow's tensors come back as such.
 
         Args:
             symbols: complex64 `[images, payload_symbols(k)]`, each row of unit mean power.
@@ -69,8 +89,12 @@ def equalise(reception: Reception) -> tuple[Tensor, Tensor]:
     Returns the symbols (complex64) and the variance of the noise left on each (float32), both
     `[images, symbols]`. A symbol with no gain, or in a lost frame, is 0 with infinite variance.
     """
+    if is_tensorflow(reception.symbols):
+        from semlink.phy import tensorflow_bridge
+
+        return tensorflow_bridge.equalise(reception)
     gain = power(reception.channel)
-    erased = (gain < 1e-20) | ~reception.delivered[:, None]
+    erased = (gain < LEAST_GAIN) | ~reception.delivered[:, None]
     gain = gain.masked_fill(erased, 1)
     symbols = reception.symbols * (reception.channel.conj() * gain.reciprocal())
     variance = reception.noise_variance / gain

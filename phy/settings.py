@@ -87,6 +87,12 @@ class FadingSettings(Settings):
             raise InputError(f"k = {k} leaves no symbol beside its {count} pilots; raise k")
         return count
 
+    def channel_uses(self, symbols: int) -> int:
+        """The lowest k that leaves this many symbols beside its pilots."""
+        if self.csi != "pilot":
+            return symbols
+        return symbols + (self.pilots or math.ceil(math.sqrt(symbols)))
+
 
 class SimulatedSettings(FadingSettings):
     """A simulated link: the `[link]` table with `kind = "simulated"`."""

@@ -18,17 +18,9 @@ class SimulatedLink(FadingLink):
 
     settings: SimulatedSettings
 
-    def transmit(
-        self,
-        symbols: Tensor,
-        snr_db: float | Tensor,
-        *,
-        k: int | None = None,
-        first_image: int | None = None,
-        scheme: int = 0,
+    def _carry(
+        self, symbols: Tensor, snr_db: float | Tensor, k: int, first: int, scheme: int
     ) -> Reception:
-        """See `Link.transmit`."""
-        k, first = self._admit(symbols, k, first_image)
         images, variance = len(symbols), noise_variances(snr_db, symbols)
         noise = self._draw(first, images, k)[1].to(symbols.device)
         noise = torch.view_as_complex(torch.view_as_real(noise) * variance.sqrt()[..., None])

@@ -1,5 +1,6 @@
 """The `[[scheme]]` tables of an experiment. Nothing heavy is imported here."""
 
+import re
 from fractions import Fraction
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -9,6 +10,7 @@ from pydantic import (
     Field,
     StrictBool,
     StringConstraints,
+    field_serializer,
     model_validator,
 )
 
@@ -28,6 +30,8 @@ DEFAULT_PAIRS = (
 )
 LDPC_ITERATIONS = 20
 _LOWEST_RATE, _HIGHEST_RATE = Fraction(1, 20), Fraction(37, 40)
+_PLAIN = dict, list, str, int, float, type(None)
+_DOTTED = r"[\w-]+(\.(?!py:)\w+)*"
 
 
 def fraction(value: Any) -> Fraction:
@@ -71,10 +75,13 @@ class Pair(NamedTuple):
         return f"{self.modulation} {self.code_rate}"
 
 
+Name = Annotated[str, StringConstraints(min_length=1, max_length=60)]
+
+
 class _SchemeSettings(Settings):
     model: str
     """A bundled model's name, or a model's folder."""
-    name: Annotated[str, StringConstraints(min_length=1, max_length=60)] | None = None
+    name: Name | None = None
     """Follows the kind in results, to tell two schemes apart."""
 
 
@@ -133,7 +140,52 @@ class BpgSettings(_SchemeSettings):
         return [Pair(modulation, Fraction(rate)) for modulation, rate in words]
 
 
+class OwnSettings(Settings):
+    """A user's scheme. Its table's `kind` is a `module:object` name or, in Python, the object."""
+
+    kind: Literal["own"]
+    target: Annotated[Any, Field(exclude=True, repr=False)] = None
+    """That name or object."""
+    folder: str | None = None
+    """Where the module is looked for first."""
+    model: str | None = None
+    """The model whose classifier judges its pictures."""
+    name: Name | None = None
+
+    @property
+    def title(self) -> str:
+        if isinstance(self.target, str):
+            return self.target
+        return str(getattr(self.target, "__name__", type(self.target).__name__))
+
+    @field_serializer("kind")
+    def _as_written(self, kind: str) -> str:
+        return self.target if isinstance(self.target, str) else kind
+
+
+def names_object(kind: object) -> bool:
+    """Whether a `kind` is meant as `module:object`."""
+    return isinstance(kind, str) and ":" in kind
+
+
+def _own(table: Any) -> Any:
+    if not isinstance(table, (*_PLAIN, Settings)):
+        table = {"kind": table}
+    if not isinstance(table, dict):
+        return table
+    kind = table.get("kind")
+    if names_object(kind) and not re.fullmatch(rf"{_DOTTED}:{_DOTTED}", str(kind)):
+        raise ValueError(
+            f'kind = {kind!r:.80} is not "module:object", such as "mine:Scheme" for the class '
+            "Scheme in mine.py; `folder` says where the module is"
+        )
+    if kind == "own" or names_object(kind) or not isinstance(kind, _PLAIN):
+        return table | {"kind": "own", "target": None if kind == "own" else kind}
+    return table
+
+
 SchemeSettings = Annotated[
-    ScGirSettings | BpgSettings | RivalSettings | LabelSettings | CapacitySettings,
+    ScGirSettings | BpgSettings | RivalSettings | LabelSettings | CapacitySettings | OwnSettings,
     Field(discriminator="kind"),
+    BeforeValidator(_own),
 ]

@@ -6,6 +6,7 @@ from .ends import receive as receive
 from .ends import transmit as transmit
 from .experiment import Experiment as Experiment
 from .experiment import load_experiment as load_experiment
+from .links import open_link as open_link
 from .replaying import replay as replay
 from .report.compare import compare as compare
 from .report.gap import gaps as gaps

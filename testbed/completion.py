@@ -13,6 +13,7 @@ import tomli_w
 from numpy.typing import NDArray
 
 from semlink.captures.capture import Capture
+from semlink.captures.trace import TraceLink
 from semlink.phy.errors import InputError
 from semlink.phy.files import write_bytes
 from semlink.phy.link import Link
@@ -45,6 +46,15 @@ class Source(NamedTuple):
     @classmethod
     def of(cls, capture: Capture) -> "Source":
         return cls(capture.about.radio, capture.about.emulated, capture.problems())
+
+    @classmethod
+    def of_link(cls, link: Link, snrs_db: Iterable[float] = ()) -> "Source":
+        if isinstance(link, TraceLink):
+            reached_db = {snr_db: link.reached_db(snr_db) for snr_db in snrs_db}
+            return cls.of(link.capture)._replace(reached_db=reached_db)
+        if isinstance(link, RadioLink) and link.radio:
+            return cls(link.radio.describe(), link.radio.emulated)
+        return cls()
 
 
 def sweep(

@@ -15,7 +15,7 @@ from semlink.phy.files import locked
 from semlink.semantic.card import CARD, Model, bundled_models
 from semlink.testbed.data import list_domains
 from semlink.testbed.datasets.settings import EACH
-from semlink.testbed.experiment import Experiment, load_experiment
+from semlink.testbed.experiment import Description, Experiment, load_experiment
 from semlink.testbed.plan import make_plan
 from semlink.testbed.report import wording
 from semlink.testbed.report.names import PAGE, numbered
@@ -71,7 +71,7 @@ def train_domains(file: str | Path, overrides: Sequence[str] = (), **options: An
 
 
 def run_domains(
-    experiment: Experiment | str | Path,
+    experiment: Description,
     out: str | Path | None = None,
     *,
     overwrite: bool = False,
@@ -81,8 +81,7 @@ def run_domains(
 
     An unfinished set of runs resumes. `options` are `run`'s.
     """
-    if not isinstance(experiment, Experiment):
-        experiment = load_experiment(experiment)
+    experiment = load_experiment(experiment)
     folds = {domain: _fold(experiment, domain) for domain in _domains(experiment.data.source)}
     candidates = numbered(Path("runs"), experiment.name)
     folder = Path(out or next(f for f in candidates if overwrite or not _obstacle(f)))
@@ -115,8 +114,9 @@ def _fold(experiment: Experiment, domain: str) -> Experiment:
     """A model that is not a folder of one for each domain serves them all."""
     schemes = []
     for scheme in experiment.scheme:
-        own = Path(scheme.model, domain)
-        if scheme.model not in bundled_models() and not Path(scheme.model, CARD).exists():
+        model = scheme.model
+        if model and model not in bundled_models() and not Path(model, CARD).exists():
+            own = Path(model, domain)
             if not (own / CARD).exists():
                 raise InputError(f'no model at {own}; train with data.domain = "each"')
             name = scheme.name or (

@@ -22,14 +22,14 @@ from semlink.semantic.progress import Progress, silent
 from semlink.testbed import folder as run_folder
 from semlink.testbed import frames
 from semlink.testbed.completion import Source, finish, sweep
-from semlink.testbed.experiment import Experiment, load_experiment
+from semlink.testbed.experiment import Description, load_experiment
 from semlink.testbed.plan import Plan, make_plan
 from semlink.testbed.recording import open_recorder, tag
 from semlink.testbed.results import Record, Run
 from semlink.testbed.sweep import Sweeper
 
 
-def transmit(experiment: Experiment | str | Path, *, progress: Progress = silent) -> Counter[str]:
+def transmit(experiment: Description, *, progress: Progress = silent) -> Counter[str]:
     """Send every frame once. Counts them by the fault that kept them back; "" means sent."""
     plan, settings = _plan(experiment)
     sweeper, planned, faults = Sweeper(plan), _headers(plan, plan.record()), Counter[str]()
@@ -44,7 +44,7 @@ def transmit(experiment: Experiment | str | Path, *, progress: Progress = silent
 
 
 def receive(
-    experiment: Experiment | str | Path,
+    experiment: Description,
     out: str | Path | None = None,
     *,
     wait_s: float = 120,
@@ -93,9 +93,8 @@ def _has_frames(folder: Path) -> bool:
         return bool(capture.notes)
 
 
-def _plan(experiment: Experiment | str | Path) -> tuple[Plan, PlutoSettings]:
-    if not isinstance(experiment, Experiment):
-        experiment = load_experiment(experiment)
+def _plan(experiment: Description) -> tuple[Plan, PlutoSettings]:
+    experiment = load_experiment(experiment)
     if not isinstance(experiment.link, PlutoSettings):
         raise InputError(f'tx and rx need link.kind = "pluto", not "{experiment.link.kind}"')
     if experiment.scheduler:

@@ -1,7 +1,7 @@
 """The experiment file. Nothing heavy is imported here, so that mistakes are reported at once."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -129,8 +129,18 @@ class Experiment(Settings):
         return self
 
 
-def load_experiment(file: str | Path | None = None, overrides: Sequence[str] = ()) -> Experiment:
-    """Read an experiment file, or the bundled one, with `a.b=c` overrides."""
+Description = Experiment | Mapping[str, Any] | str | Path
+"""An experiment, its file, or that file's tables as a dictionary."""
+
+
+def load_experiment(file: Description | None = None, overrides: Sequence[str] = ()) -> Experiment:
+    """Read an experiment, or the bundled one, with `a.b=c` overrides."""
+    if isinstance(file, Experiment):
+        if overrides:
+            raise InputError("overrides apply to a file or to tables, not to an Experiment")
+        return file
+    if isinstance(file, Mapping):
+        return load(Experiment, file, overrides)
     path = BUNDLED / "demo.toml" if file is None else Path(file)
     experiment = load(Experiment, path, overrides)
     if "name" in experiment.model_fields_set:

@@ -1,15 +1,56 @@
-"""Opens the links that need no radio."""
+"""Opens a link of any kind."""
+
+from contextlib import ExitStack, closing
+from typing import Any, Literal
 
 from semlink.captures.trace import TraceLink
-from semlink.phy.settings import SimulatedSettings, TraceSettings
+from semlink.phy.errors import InputError
+from semlink.phy.fading import FadingLink
+from semlink.phy.radio.link import RadioLink
+from semlink.phy.radio.loop import Loop, open_radio
+from semlink.phy.radio.settings import RadioSettings
+from semlink.phy.settings import FadingSettings, Seed, Settings, SimulatedSettings, TraceSettings
 from semlink.phy.simulated import SimulatedLink
-from semlink.testbed.experiment import Experiment
+from semlink.testbed.experiment import LinkSettings
+from semlink.testbed.settings_file import load
+
+Part = Literal["test", "train"]
 
 
-def open_link(experiment: Experiment) -> SimulatedLink | TraceLink:
-    """Its draws follow from the seed and an image's number, so any process may open it."""
-    settings = experiment.link
+class _Request(Settings):
+    seed: Seed
+    part: Part
+    link: LinkSettings
+
+
+def open_link(*, seed: int = 0, part: Part = "train", **keys: Any) -> FadingLink:
+    """The link that these `[link]` keys describe. A radio's is released by `close`, or by `with`.
+
+    `part` is the half of a trace's frames to use. Runs use "test", so by default what is trained
+    through this link has not met their frames.
+    """
+    request = load(_Request, {"seed": seed, "part": part, "link": keys})
+    if getattr(request.link, "record", False):
+        raise InputError("link.record needs a run, whose folder holds the capture")
+    return link_for(request.link, request.seed, request.part)
+
+
+def link_for(
+    settings: FadingSettings,
+    seed: int,
+    part: Part = "test",
+    *,
+    tag: int = 0,
+    loop: type[Loop] = Loop,
+) -> FadingLink:
+    """Its draws follow from the seed and an image's number. `tag` and `loop` serve radios."""
     if isinstance(settings, TraceSettings):
-        return TraceLink(settings, experiment.seed)
-    assert isinstance(settings, SimulatedSettings)
-    return SimulatedLink(settings, experiment.seed)
+        return TraceLink(settings, seed, part)
+    if isinstance(settings, SimulatedSettings):
+        return SimulatedLink(settings, seed)
+    assert isinstance(settings, RadioSettings)
+    with ExitStack() as stack:
+        radio = stack.enter_context(closing(open_radio(settings, seed)))
+        link = RadioLink(settings, loop(radio, settings), seed, tag, radio)
+        stack.pop_all()
+    return link

@@ -3,10 +3,11 @@
 import hashlib
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from semlink.captures.settings import complete_trace
 from semlink.phy.errors import InputError
@@ -18,6 +19,7 @@ from semlink.semantic.rivals.shapes import RIVALS
 from semlink.semantic.settings import (
     BpgSettings,
     CapacitySettings,
+    OwnSettings,
     Pair,
     RivalSettings,
     SchemeSettings,
@@ -28,15 +30,20 @@ from semlink.testbed.readers import Dataset
 from semlink.testbed.results import Command, Record, SchemeRecord
 from semlink.testbed.tasks import check_task
 
+if TYPE_CHECKING:
+    from semlink.testbed.own import Vetted
+
+MAX_OUTCOMES = 250_000_000
+
 _PACKAGES = ("semlink", "sionna-no-rt", "torch", "numpy", "numba", "av")
 _PARTS: dict[str, tuple[PartName, ...]] = {
     "scgir": ("encoder", "coder"),
-    **dict.fromkeys(("bpg", "bpg-capacity", "label"), ("classifier",)),
+    **dict.fromkeys(("bpg", "bpg-capacity", "label", "own"), ("classifier",)),
     **{kind: (kind, "classifier") for kind in RIVALS},
 }
 """Of a model, those that each kind of scheme uses."""
 _CODERS = {True: "labelled", False: "label-free"}
-_BATCH_IMAGES, _BATCH_VALUES = 512, 2**22
+_BATCH_IMAGES, _BATCH_VALUES, _MOST_BATCH_VALUES = 512, 2**22, 2**27
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,17 @@ class Entry:
 
     label: str
     settings: SchemeSettings
-    model: Model
+    model: Model | None
+    """Only a user's own scheme may have none."""
+    own: "Vetted | None" = None
+
+    @property
+    def source(self) -> str:
+        """Its model's name, or its object's."""
+        if isinstance(self.settings, OwnSettings):
+            return self.settings.title
+        assert self.model
+        return self.model.name
 
     @property
     def variants(self) -> list[Pair | None]:
@@ -55,11 +72,15 @@ class Entry:
     @property
     def rebuilds(self) -> bool:
         """Whether its receiver makes pictures."""
+        if self.own:
+            return self.own.behaviour.rebuilds
         return isinstance(self.settings, BpgSettings | CapacitySettings | RivalSettings)
 
     @property
     def trained_k(self) -> tuple[int, int]:
         """The lowest and highest rate that its networks have met."""
+        if not self.model:
+            return 1, MAX_K
         if isinstance(self.settings, RivalSettings):
             rates: tuple[int, int] = getattr(self.model.card, self.settings.kind).k
             return rates
@@ -75,6 +96,7 @@ class Plan:
     rates: tuple[int, ...]
     entries: list[Entry]
     batch_size: int
+    classes: tuple[str, ...]
 
     @property
     def batches(self) -> list[range]:
@@ -87,7 +109,7 @@ class Plan:
         """The models and any capture that the run reads."""
         link = self.experiment.link
         captures = [Path(link.capture)] if isinstance(link, TraceSettings) else []
-        models = [entry.model for entry in self.entries]
+        models = [entry.model for entry in self.entries if entry.model]
         judges = [(m.folder / str(c.file)).parent for m in models if (c := m.card.classifier)]
         return [*captures, *(model.folder for model in models), *judges]
 
@@ -116,15 +138,14 @@ class Plan:
         digest = hashlib.sha256(self.data.images.data)
         digest.update(self.data.labels.astype("<i8").data)
         digest.update(b"" if self.data.masks is None else self.data.masks.data)
-        card = self.entries[0].model.card
         return Record(
             command=command,
             experiment=self.experiment.model_dump(mode="json", exclude_none=True),
             versions={package: version(package) for package in _PACKAGES},
             data=Path(self.experiment.data.source).name,
             data_sha256=digest.hexdigest(),
-            image_shape=card.image_shape,
-            classes=self.data.classes or card.classes,
+            image_shape=self.data.images.shape[1:],
+            classes=self.classes,
             schemes={entry.label: _scheme_record(entry) for entry in self.entries},
         )
 
@@ -134,7 +155,9 @@ def receiving_parts(scheme: SchemeSettings) -> list[PartName]:
     return [name for name in _PARTS[scheme.kind] if name != "encoder"]
 
 
-def open_scheme_model(scheme: SchemeSettings) -> Model:
+def open_scheme_model(scheme: SchemeSettings) -> Model | None:
+    if scheme.model is None:
+        return None
     if isinstance(scheme, RivalSettings):
         return open_rival(scheme.model, scheme.kind, scheme.judge)
     return open_model(scheme.model)
@@ -144,17 +167,20 @@ def make_plan(experiment: Experiment) -> Plan:
     """Open the models and the data, and refuse whatever would fail or mislead later."""
     models = list(map(open_scheme_model, experiment.scheme))
     for scheme, model in zip(experiment.scheme, models, strict=True):
-        model.require(*_PARTS[scheme.kind])
+        if model:
+            model.require(*_PARTS[scheme.kind])
     if isinstance(link := experiment.link, TraceSettings):
         link = complete_trace(link, experiment.sweep.snr_db[-1])
         experiment = experiment.model_copy(update={"link": link})
-    data = load_data(experiment.data, "test", like=models[0].card)
+    data = load_data(experiment.data, "test", like=next((m.card for m in models if m), None))
     return plan_with(experiment, data, models)
 
 
-def plan_with(experiment: Experiment, data: Dataset, models: list[Model]) -> Plan:
+def plan_with(experiment: Experiment, data: Dataset, models: Sequence[Model | None]) -> Plan:
     """`models` has one for each scheme."""
     for scheme, model in zip(experiment.scheme, models, strict=True):
+        if not model:
+            continue
         model.require(*receiving_parts(scheme))
         if isinstance(scheme, CapacitySettings):
             _check_capacity(experiment)
@@ -163,10 +189,43 @@ def plan_with(experiment: Experiment, data: Dataset, models: list[Model]) -> Pla
     rates = experiment.sweep.rates(n := math.prod(data.images.shape[1:]))
     for k in rates:
         experiment.link.pilot_count(k)
-    entries = list(map(Entry, _labels(experiment.scheme, models), experiment.scheme, models))
     chosen = None if isinstance(experiment.link, RadioSettings) else experiment.batch_size
-    size = chosen or min(_BATCH_IMAGES, max(1, _BATCH_VALUES // max(*rates, n)))
-    return Plan(experiment, data, rates, entries, size)
+    values = _MOST_BATCH_VALUES if chosen else _BATCH_VALUES
+    size = min(chosen or _BATCH_IMAGES, max(1, values // max(*rates, n)))
+    _check_outcomes(experiment, len(data.labels), len(rates))
+    classes, entries = _classes(experiment, data, models), []
+    for label, scheme, model in zip(
+        _labels(experiment.scheme, models), experiment.scheme, models, strict=True
+    ):
+        own = None
+        if isinstance(scheme, OwnSettings):
+            from semlink.testbed.own import vet
+
+            own = vet(scheme, model, experiment, data, classes, rates, size)
+        entries.append(Entry(label, scheme, model, own))
+    return Plan(experiment, data, rates, entries, size, classes)
+
+
+def _classes(
+    experiment: Experiment, data: Dataset, models: Sequence[Model | None]
+) -> tuple[str, ...]:
+    """The data's names, or else a model's, or else numbers."""
+    if names := data.classes or next((model.card.classes for model in models if model), None):
+        return names
+    if data.classes is not None:
+        raise InputError(f"{Path(experiment.data.source).name} has no labels to score a run by")
+    return tuple(map(str, range(data.labels.max() + 1)))
+
+
+def _check_outcomes(experiment: Experiment, images: int, rates: int) -> None:
+    schemes = experiment.scheme
+    variants = sum(len(one.candidates) if isinstance(one, BpgSettings) else 1 for one in schemes)
+    points = rates * len(experiment.sweep.snr_db)
+    if images * variants * points > MAX_OUTCOMES and not experiment.scheduler:
+        raise InputError(
+            f"{images:,} images × {variants} schemes and pairs × {points:,} points are above the "
+            f"limit of {MAX_OUTCOMES:,} outcomes; split the sweep into several runs"
+        )
 
 
 def _check_capacity(experiment: Experiment) -> None:
@@ -207,17 +266,21 @@ def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold()))
 
 
-def _labels(schemes: tuple[SchemeSettings, ...], models: list[Model]) -> list[str]:
+def _labels(schemes: tuple[SchemeSettings, ...], models: Sequence[Model | None]) -> list[str]:
     """The kind and the pair; and the model too, where two schemes would look alike."""
     labels = []
     for scheme in schemes:
         detail = scheme.name
         if detail is None and isinstance(scheme, BpgSettings):
             detail = "best" if len(scheme.candidates) > 1 else str(scheme.candidates[0])
-        labels.append(f"{scheme.kind} {detail or ''}".strip())
+        kind: str = scheme.kind
+        if isinstance(scheme, OwnSettings):
+            named = isinstance(scheme.target, str)
+            kind, detail = (scheme.title, detail) if named else (kind, detail or scheme.title)
+        labels.append(f"{kind} {detail or ''}".strip())
     counts = Counter(labels)
     labels = [
-        f"{label} {model.name}" if counts[label] > 1 else label
+        f"{label} {model.name}" if counts[label] > 1 and model else label
         for label, model in zip(labels, models, strict=True)
     ]
     label, count = Counter(labels).most_common(1)[0]
@@ -227,6 +290,9 @@ def _labels(schemes: tuple[SchemeSettings, ...], models: list[Model]) -> list[st
 
 
 def _scheme_record(entry: Entry) -> SchemeRecord:
+    if entry.own:
+        return _own_record(entry, entry.own)
+    assert entry.model
     settings, card = entry.settings, entry.model.card
     parts: dict[str, Any] = {name: getattr(card, name) for name in _PARTS[settings.kind]}
     hashes = {name: part.sha256 for name, part in parts.items()}
@@ -256,4 +322,18 @@ def _scheme_record(entry: Entry) -> SchemeRecord:
         sha256=hashes,
         teacher=outside.name if outside else "none",
         **details,
+    )
+
+
+def _own_record(entry: Entry, own: "Vetted") -> SchemeRecord:
+    """Nothing is known of how it was trained, so it names a teacher only for its judge."""
+    hashes: dict[str, str] = {"weights": own.weights_sha256}
+    details: dict[str, Any] = {}
+    if entry.model and (part := entry.model.card.classifier):
+        hashes["classifier"] = part.sha256
+        if own.behaviour.judged:
+            details = {"judge": entry.model.name, "teacher": part.teacher and part.teacher.name}
+    sends, decides = own.behaviour.sends, own.behaviour.decides
+    return SchemeRecord(
+        kind="own", model=entry.source, sha256=hashes, sends=sends, decides=decides, **details
     )

@@ -37,7 +37,8 @@ def open_recorder(plan: Plan, folder: Path, radio: Radio) -> Recorder:
     """Record into a run's `captures/`, beside copies of the models' receiving parts."""
     experiment, record = plan.experiment, plan.record()
     for number, entry in enumerate(plan.entries):
-        model = entry.model
+        if not (model := entry.model):
+            continue
         copy = folder / CAPTURES / MODELS / str(number) / model.name
         copy.mkdir(parents=True, exist_ok=True)
         moved: dict[str, Any] = {}
@@ -69,7 +70,7 @@ def tag(plan: Plan, record: Record) -> int:
     schemes: list[Any] = [
         [entry.settings.send_header, list(map(str, entry.variants))]
         if isinstance(entry.settings, BpgSettings)
-        else record.schemes[entry.label].sha256["sender"]
+        else record.schemes[entry.label].sha256["weights" if entry.own else "sender"]
         for entry in plan.entries
     ]
     draws = [value > 1e-3 for value in first_draws(link, experiment.seed)]

@@ -4,9 +4,10 @@ import copy
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, zip_longest
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +20,10 @@ from semlink.phy.files import write_bytes
 from semlink.phy.radio.link import RadioLink
 from semlink.phy.radio.settings import RadioSettings
 from semlink.semantic.card import CARD, Model, bundled_models, open_model
+from semlink.semantic.own.probes import alike
 from semlink.semantic.progress import Progress, silent
 from semlink.semantic.rivals.models import judged_by, open_rival
-from semlink.semantic.settings import RivalSettings, SchemeSettings
+from semlink.semantic.settings import OwnSettings, RivalSettings, SchemeSettings, names_object
 from semlink.testbed import folder as run_folder
 from semlink.testbed.catalogue import EXAMPLE_CAPTURE
 from semlink.testbed.completion import Source, finish, sweep
@@ -35,7 +37,7 @@ from semlink.testbed.sweep import Sweeper
 
 _CHANGEABLE = (
     r"name|device|sweep\.snr_db|link\.(max_offset_ppm|csi)|"
-    r"scheme\.\d+\.(model|judge|name|decoder|iterations)"
+    r"scheme\.\d+\.(kind|folder|model|judge|name|decoder|iterations)"
 )
 
 
@@ -44,23 +46,27 @@ def replay(
     out: str | Path | None = None,
     overrides: Sequence[str] = (),
     *,
+    own: Sequence[object] = (),
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Run:
     """Feed a capture, or the bundled example, to the receiver; write a run's folder to `out`.
 
     `overrides` are `a.b=c` settings of the receiver. A lower SNR is reached by adding noise.
+    A capture holds no code, and none that it names is run: `own` gives the user's schemes that it
+    recorded, in order, as objects or as `module:object` names.
     """
     keys = [override.partition("=")[0].strip() for override in overrides]
     for key in keys:
         if not re.fullmatch(_CHANGEABLE, key):
             raise InputError(
                 f"--set {key}: a replay can change only name, device, sweep.snr_db, link.csi, "
-                "link.max_offset_ppm, and a scheme's model, judge, name, decoder and iterations"
+                "link.max_offset_ppm, a scheme's model, judge, name, decoder and iterations, and "
+                "your own scheme's kind and folder"
             )
     with Capture.open(capture or EXAMPLE_CAPTURE) as opened, TemporaryDirectory() as scratch:
         recorded = parse(RecordedRun, opened.about.run, f"{opened.path}, semlink:run")
-        plan, record = _plan(opened, recorded, overrides, keys, Path(scratch))
+        plan, record = _plan(opened, recorded, overrides, keys, own, Path(scratch))
         settings = plan.experiment.link
         assert isinstance(settings, RadioSettings)
         link = RadioLink(settings, Playback(opened, settings), plan.experiment.seed)
@@ -88,6 +94,7 @@ def _plan(
     recorded: RecordedRun,
     overrides: Sequence[str],
     keys: list[str],
+    own: Sequence[object],
     scratch: Path,
 ) -> tuple[Plan, Record]:
     original = recorded.record
@@ -101,7 +108,9 @@ def _plan(
     for table, source in zip(tables["scheme"], sources, strict=True):
         if source.pairs and "modulation" not in table:  # whatever the default has since become
             table["pairs"] = list(source.pairs)
+    _put_own(tables["scheme"], before, own)
     experiment = parse(Experiment, tables, "--set", overrides)
+    _check_kinds(experiment, before, sources)
     if (experiment.link.csi == "pilot") != (before.link.csi == "pilot"):
         raise InputError("--set link.csi: pilots cannot be added to a capture, or taken out")
     capture.source_level(round(100 * experiment.sweep.snr_db[-1]))
@@ -114,6 +123,12 @@ def _plan(
     plan = replace(plan_with(experiment, data, models), batch_size=recorded.batch_size)
     record = plan.record("replay")
     for now, then in zip(record.schemes.values(), sources, strict=True):
+        if now.sends is not None and not _sends_alike(now, then):
+            raise InputError(
+                f"{now.model} did not send this capture: its encoder gives other symbols than "
+                f"{then.model!s:.100} did. To try it on this channel, run it with link.kind = "
+                '"trace"'
+            )
         if now.sha256.get("sender") != then.sha256.get("sender"):
             same = "encoder" in now.sha256 and now.sha256["encoder"] == then.sha256.get("encoder")
             raise InputError(
@@ -125,6 +140,37 @@ def _plan(
     return plan, record.model_copy(update=changes)
 
 
+def _put_own(tables: list[dict[str, Any]], recorded: Experiment, own: Sequence[object]) -> None:
+    """In place of whatever the capture names."""
+    places = [n for n, scheme in enumerate(recorded.scheme) if isinstance(scheme, OwnSettings)]
+    if own and len(own) != len(places):
+        raise InputError(f"the capture has {len(places)} own schemes, but {len(own)} were given")
+    for number, target in zip_longest(places, own):
+        tables[number].pop("folder", None)
+        tables[number]["kind"] = "own" if target is None else target
+        if names_object(target):
+            tables[number]["folder"] = str(Path.cwd())
+
+
+def _check_kinds(experiment: Experiment, recorded: Experiment, sources: list[SchemeRecord]) -> None:
+    for number, (now, then) in enumerate(zip(experiment.scheme, recorded.scheme, strict=True)):
+        if now.kind != then.kind:
+            raise InputError(f"--set scheme.{number}.kind: it was recorded as {then.kind}")
+        if isinstance(now, OwnSettings) and isinstance(then, OwnSettings) and now.target is None:
+            raise InputError(
+                f"scheme {number} is the user's own {sources[number].model!r:.100}, and a replay "
+                f"runs only code that you name: add --set scheme.{number}.kind="
+                f"{then.target or 'MODULE:OBJECT'} or, in Python, own=[OBJECT]"
+            )
+
+
+def _sends_alike(now: SchemeRecord, then: SchemeRecord) -> bool:
+    """An encoder that draws random numbers is known only by its weights."""
+    if then.sends:
+        return alike(now.sends or (), then.sends)
+    return now.sha256["weights"] == then.sha256.get("weights")
+
+
 def _model(
     capture: Capture,
     number: int,
@@ -132,9 +178,11 @@ def _model(
     source: SchemeRecord,
     keys: list[str],
     scratch: Path,
-) -> Model:
+) -> Model | None:
     """What the overrides name, or else what was recorded. The paths in the recorded experiment
     are never followed."""
+    if scheme.model is None:
+        return None
     named = f"scheme.{number}.model" in keys
     if not isinstance(scheme, RivalSettings):
         return (

@@ -6,20 +6,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from semlink.phy.errors import InputError
 from semlink.phy.files import write_bytes
 from semlink.phy.settings import Settings
 from semlink.semantic.storage import read_versioned
+from semlink.testbed.datasets.settings import MAX_SIDE
 from semlink.testbed.readers import reading
+
+if TYPE_CHECKING:
+    import pyarrow
 
 RECORD, RESULTS, PAIRS, SAMPLES = "run.json", "results.csv", "pairs.csv", "samples.npz"
 
+_Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 Command = Literal["run", "rx", "replay"]
 Arrays = dict[str, NDArray[Any]]
 
@@ -51,6 +56,9 @@ class SchemeRecord(Settings):
     iterations: int | None = None
     header: Literal["shared", "sent"] | None = None
     pairs: tuple[str, ...] = ()
+    sends: tuple[float, ...] | None = None
+    decides: tuple[float, ...] | None = None
+    """These two sum up what a user's encoder and decoder make of fixed patterns."""
 
 
 class Record(Settings):
@@ -64,7 +72,7 @@ class Record(Settings):
     versions: dict[str, str]
     data: str
     data_sha256: str
-    image_shape: tuple[int, int, int]
+    image_shape: tuple[_Side, _Side, _Side]
     classes: tuple[str, ...]
     schemes: dict[str, SchemeRecord]
     capture_sha256: str | None = None
@@ -129,6 +137,19 @@ class Run:
     rows: list[Row]
     samples: Arrays
     """The first images, with what each scheme sent and made of them at a few points."""
+
+    @property
+    def table(self) -> "pyarrow.Table":
+        """`results.csv`, by column; `.to_pandas()` and `.to_pydict()` convert it."""
+        import pyarrow
+
+        return pyarrow.Table.from_pylist([row.model_dump() for row in self.rows])
+
+    def __repr__(self) -> str:
+        """The table that the command prints."""
+        from semlink.testbed.report.table import table_text
+
+        return table_text(self)
 
 
 def write_record(folder: Path, record: Record) -> None:

@@ -1,20 +1,20 @@
 """Runs an experiment."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 from semlink.phy.radio.settings import RadioSettings
 from semlink.semantic.progress import Progress, silent
 from semlink.testbed import folder as run_folder
-from semlink.testbed.experiment import Experiment, load_experiment
+from semlink.testbed.experiment import Description, load_experiment
 from semlink.testbed.plan import Plan, make_plan
 from semlink.testbed.results import Record, Run
 from semlink.testbed.workers import Workers, check_workers, open_workers
 
 
 def run(
-    experiment: Experiment | str | Path | None = None,
+    experiment: Description | None = None,
     out: str | Path | None = None,
     *,
     overwrite: bool = False,
@@ -22,7 +22,7 @@ def run(
     cluster: str | None = None,
     progress: Progress = silent,
 ) -> Run:
-    """Run an experiment, its file, or the bundled one; write the results and report to `out`.
+    """Run an experiment, by default the bundled one; write the results and report to `out`.
 
     An unfinished run in `out` resumes. A finished one is refused, unless `overwrite`. Without
     `out`, a folder under `runs/` is used. A radio that stays away raises `RadioError`.
@@ -30,8 +30,7 @@ def run(
     The batches go to `workers` processes, or to the Dask scheduler at the address `cluster`.
     Neither changes a result.
     """
-    if not isinstance(experiment, Experiment):
-        experiment = load_experiment(experiment)
+    experiment = load_experiment(experiment)
     check_workers(experiment, workers, cluster)
     plan = make_plan(experiment)
     record = plan.record()
@@ -55,33 +54,20 @@ def _run(
     progress: Progress,
 ) -> Run:
     # These take seconds to import, so they wait until the input is known to be good.
-    from semlink.captures.trace import TraceLink
-    from semlink.phy.link import Link
     from semlink.phy.radio.link import RadioLink
     from semlink.testbed.completion import Source, finish, sweep
-    from semlink.testbed.links import open_link
+    from semlink.testbed.links import link_for
     from semlink.testbed.recording import open_recorder, tag
     from semlink.testbed.sweep import Sweeper
 
-    sweeper = Sweeper(plan)
-    settings, seed = plan.experiment.link, plan.experiment.seed
+    sweeper, experiment = Sweeper(plan), plan.experiment
     with ExitStack() as stack:
-        link: Link
-        source, keep = Source(), None
-        if isinstance(settings, RadioSettings):
-            from semlink.phy.radio.loop import Loop, open_radio
-
-            radio = stack.enter_context(closing(open_radio(settings, seed)))
-            link = RadioLink(settings, Loop(radio, settings), seed, tag(plan, record))
-            source = Source(radio.describe(), radio.emulated)
-        else:
-            link = open_link(plan.experiment)
-        if isinstance(link, TraceLink):
-            reached = {snr_db: link.reached_db(snr_db) for snr_db in plan.experiment.sweep.snr_db}
-            source = Source.of(link.capture)._replace(reached_db=reached)
+        tagged = tag(plan, record) if isinstance(experiment.link, RadioSettings) else 0
+        link = stack.enter_context(link_for(experiment.link, experiment.seed, tag=tagged))
+        source, keep = Source.of_link(link, experiment.sweep.snr_db), None
         run_folder.begin(folder, record, overwrite, plan.inputs)
-        if isinstance(settings, RadioSettings) and settings.record:
-            recorder = stack.enter_context(open_recorder(plan, folder, radio))
+        if isinstance(link, RadioLink) and link.radio and link.settings.record:
+            recorder = stack.enter_context(open_recorder(plan, folder, link.radio))
             keep, sweeper.on_too_large = recorder.add, recorder.add_too_large
         elsewhere = partial(others.fill, plan, record) if others else None
         outcomes = sweep(sweeper, link, folder, progress, keep, elsewhere)

@@ -7,13 +7,23 @@ from semlink.semantic.rivals.scheme import Rival
 from semlink.semantic.scgir.scheme import ScGir
 from semlink.semantic.scheme import Scheme
 from semlink.semantic.segmentation.scheme import Segmenter
-from semlink.semantic.settings import CapacitySettings, LabelSettings, RivalSettings, ScGirSettings
+from semlink.semantic.settings import (
+    CapacitySettings,
+    LabelSettings,
+    OwnSettings,
+    RivalSettings,
+    ScGirSettings,
+)
 from semlink.testbed.plan import Entry
 
 
 def build_schemes(entry: Entry, device: str) -> list[Scheme]:
     """One for each of the entry's variants."""
     settings = entry.settings
+    if isinstance(settings, OwnSettings):
+        assert entry.own
+        return [entry.own.build(settings, entry.model, device)]
+    assert entry.model
     if isinstance(settings, ScGirSettings):
         kind = Segmenter if entry.model.card.coder and entry.model.card.coder.grid else ScGir
         return [kind(entry.model, getattr(torch, settings.precision), device)]

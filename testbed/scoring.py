@@ -102,7 +102,9 @@ def _row(
     low, high = wilson_interval(correct, images)
     errors = outcomes["squared_error"][kept, *point][arrived]
     compared, n = delivered and np.isfinite(errors[0]), math.prod(record.image_shape)
-    guessed = (images - delivered) / len(entry.model.card.classes)
+    guessed = (images - delivered) / len(
+        entry.model.card.classes if entry.model else record.classes
+    )
     return Row(
         scheme=entry.label,
         link=link.kind,

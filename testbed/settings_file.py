@@ -1,6 +1,5 @@
 """Reads a TOML file and `--set` overrides into settings, with short messages for mistakes."""
 
-import copy
 import difflib
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
@@ -13,6 +12,7 @@ from pydantic_core import ErrorDetails
 from semlink.phy.errors import InputError
 from semlink.phy.settings import Settings
 from semlink.semantic.card import bundled_models
+from semlink.semantic.settings import names_object
 from semlink.testbed.catalogue import NAMED
 
 Loaded = TypeVar("Loaded", bound=Settings)
@@ -21,8 +21,12 @@ _MAX_BYTES = 1_000_000
 _FAULTS_SHOWN = 3
 
 
-def load(kind: type[Loaded], file: Path, overrides: Sequence[str] = ()) -> Loaded:
-    """Paths in the file are relative to it, and paths in overrides to the working directory."""
+def load(
+    kind: type[Loaded], file: Path | Mapping[str, Any], overrides: Sequence[str] = ()
+) -> Loaded:
+    """Paths in a file are relative to it; in tables and overrides, to the working directory."""
+    if isinstance(file, Mapping):
+        return parse(kind, _anchored(_copied(file), Path.cwd()), "settings", overrides)
     try:
         if file.stat().st_size > _MAX_BYTES:
             raise InputError(f"{file} is over 1 MB, too large for a settings file")
@@ -40,7 +44,7 @@ def parse(
     kind: type[Loaded], tables: dict[str, Any], origin: str, overrides: Sequence[str] = ()
 ) -> Loaded:
     """Check tables that came from `origin`, which messages name."""
-    tables = copy.deepcopy(tables)
+    tables = _copied(tables)
     for override in overrides:
         _apply(tables, override)
     try:
@@ -49,9 +53,22 @@ def parse(
         raise InputError(f"{origin}: {_explain(error, tables, kind)}") from None
 
 
+def _copied(value: Any) -> Any:
+    """As a file would give it. A user's scheme stays the same object."""
+    if isinstance(value, Mapping):
+        return {name: _copied(item) for name, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return list(map(_copied, value))
+    if type(value).__module__ == "numpy":
+        return value.tolist()
+    return str(value) if isinstance(value, Path) else value
+
+
 def _anchored(value: Any, folder: Path, key: str = "") -> Any:
     """Make every path absolute; the names of bundled models and data sets stay names."""
     if isinstance(value, dict):
+        if names_object(value.get("kind")):
+            value = {"folder": ".", **value}
         return {name: _anchored(item, folder, name) for name, item in value.items()}
     if isinstance(value, list):
         return [_anchored(item, folder) for item in value]
@@ -62,6 +79,7 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
         "start": bundled_models(),
         "out": (),
         "capture": (),
+        "folder": (),
         "table": ("fashion-mnist",),
     }
     if isinstance(value, str) and key in names and value not in names[key]:
@@ -97,6 +115,8 @@ def _apply(tables: dict[str, Any], override: str) -> None:
     if parents == ["sweep"] and last in ("k", "ratio"):  # two ways to say one thing
         table.pop("ratio" if last == "k" else "k", None)
     table[last] = _anchored(value, Path.cwd(), last)
+    if last == "kind" and names_object(value):
+        table.setdefault("folder", str(Path.cwd()))
 
 
 def _explain(error: ValidationError, tables: dict[str, Any], kind: type[Settings]) -> str:
@@ -129,7 +149,8 @@ def _describe(fault: ErrorDetails, tables: Any, known: set[str]) -> str:
         return f"{key}.kind is missing"
     if fault["type"] == "union_tag_invalid":
         context = fault["ctx"]
-        return f"{key}.kind = {context['tag']!r}: should be one of {context['expected_tags']}"
+        kinds = context["expected_tags"].replace("'own'", "or your own as 'module:object'")
+        return f"{key}.kind = {context['tag']!r}: should be one of {kinds}"
     reason = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
     reason = reason.replace("a valid tuple", "a list").replace("Tuple", "the list")
     if isinstance(fault["input"], dict):

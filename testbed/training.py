@@ -2,11 +2,12 @@
 
 import shlex
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from semlink.captures.settings import complete_trace
 from semlink.phy.errors import InputError
-from semlink.phy.settings import SimulatedSettings, TraceSettings
+from semlink.phy.settings import TraceSettings
 from semlink.semantic.card import Model, PartName
 from semlink.semantic.progress import Progress, silent
 from semlink.semantic.rivals.shapes import RIVALS
@@ -61,16 +62,11 @@ def _train(
     if training.coder and examples.masks is not None:
         training = training.model_copy(update={"coder": for_segmentation(training.coder)})
 
-    from semlink.captures.trace import TraceLink
-    from semlink.phy.simulated import SimulatedLink
     from semlink.semantic.training.trainer import Trainer
+    from semlink.testbed.links import link_for
     from semlink.testbed.report.training import write_training_report
 
-    def open_link(link: SimulatedSettings | TraceSettings, seed: int) -> SimulatedLink | TraceLink:
-        if isinstance(link, TraceSettings):
-            return TraceLink(link, seed, part="train")
-        return SimulatedLink(link, seed)
-
+    open_link = partial(link_for, part="train")
     trainer = Trainer(training, examples, Path(training.out), command, progress, open_link)
     model = trainer.train(only, overwrite)
     write_training_report([model], model.folder)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from semlink.phy.errors import InputError
 from semlink.phy.radio.settings import RadioSettings
 from semlink.semantic.progress import Progress
+from semlink.semantic.settings import OwnSettings
 from semlink.testbed.experiment import Experiment
 from semlink.testbed.plan import Plan
 from semlink.testbed.results import Arrays, Record
@@ -105,6 +106,11 @@ def check_workers(experiment: Experiment, workers: int, cluster: str | None) -> 
         raise InputError(f"--workers must be from 1 to {MAX_WORKERS}, not {workers}")
     if cluster is not None and workers > 1:
         raise InputError("give --workers or --cluster, not both: a cluster has its own workers")
+    for scheme in experiment.scheme if workers > 1 or cluster is not None else ():
+        if isinstance(scheme, OwnSettings) and not isinstance(scheme.target, str | None):
+            raise InputError(
+                f'workers import their own schemes; name {scheme.title} as "module:object"'
+            )
     by_frame = experiment.scheduler or isinstance(experiment.link, RadioSettings)
     if by_frame and (workers > 1 or cluster is not None):
         raise InputError(
@@ -206,7 +212,7 @@ def _warm_up() -> None:
 def _fill(task: _Task) -> Arrays:
     import torch
 
-    from semlink.testbed.links import open_link
+    from semlink.testbed.links import link_for
     from semlink.testbed.sweep import Sweeper
 
     torch.set_num_threads(1)
@@ -215,7 +221,8 @@ def _fill(task: _Task) -> Arrays:
             if (theirs := version(package)) != ours:
                 raise InputError(f"a worker has {package} {theirs}, but this host has {ours}")
         _ready.key = None
-        _ready.sweeper, _ready.link = Sweeper(task.plan), open_link(task.plan.experiment)
+        experiment = task.plan.experiment
+        _ready.sweeper, _ready.link = Sweeper(task.plan), link_for(experiment.link, experiment.seed)
         _ready.key = task.key
     out = {name: array.copy() for name, array in task.out.items()}  # Dask's may be read-only
     for _ in _ready.sweeper.fill(_ready.link, task.batch, task.plan.data, out):

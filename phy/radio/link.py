@@ -11,6 +11,7 @@ from semlink.phy.fading import FadingLink
 from semlink.phy.link import Reception
 from semlink.phy.modem import layout
 from semlink.phy.modem.layout import Header, Samples
+from semlink.phy.radio.device import Radio
 from semlink.phy.radio.frame import Frame
 from semlink.phy.radio.settings import RadioSettings
 
@@ -32,39 +33,42 @@ def headers(first: Header) -> list[Header]:
 
 
 class RadioLink(FadingLink):
-    """Packs images into frames, and each frame is sent once. No gradient flows through it.
+    """Packs images into frames, and each frame is sent once.
 
-    `experiment` is the tag in their headers.
+    `experiment` is the tag in their headers, and `radio` is closed with the link. The gradient is
+    that of a linear channel with the gains that the receiver estimated.
     """
 
     settings: RadioSettings
 
     def __init__(
-        self, settings: RadioSettings, carrier: Carrier, seed: int = 0, experiment: int = 0
+        self,
+        settings: RadioSettings,
+        carrier: Carrier,
+        seed: int = 0,
+        experiment: int = 0,
+        radio: Radio | None = None,
     ) -> None:
         super().__init__(settings, seed)
-        self.carrier, self.experiment = carrier, experiment
+        self.carrier, self.experiment, self.radio = carrier, experiment, radio
         self.next_frame = 0
         self.frames: list[Frame] = []
         """Those of the last call."""
         self.on_frame: Callable[[Frame, Samples | None], None] = lambda frame, sent: None
         """Called as each frame is done, with the symbols that it carried."""
 
-    def transmit(
-        self,
-        symbols: Tensor,
-        snr_db: float | Tensor,
-        *,
-        k: int | None = None,
-        first_image: int | None = None,
-        scheme: int = 0,
+    def _carry(
+        self, symbols: Tensor, snr_db: float | Tensor, k: int, first: int, scheme: int
     ) -> Reception:
-        """See `Link.transmit`."""
-        k, first = self._admit(symbols, k, first_image)
-        if torch.as_tensor(snr_db).numel() != 1 or not -50 <= snr_db <= 100:
+        levels = torch.as_tensor(snr_db, dtype=torch.float64).unique().tolist()
+        if len(levels) != 1 or not -50 <= levels[0] <= 100:
             raise InputError("on a radio, snr_db must be one number from -50 to 100")
-        faded = self._faded(symbols.detach().cpu(), first, k).numpy()
-        return self.receive(len(symbols), float(snr_db), k, first, scheme, faded)
+        faded = self._faded(symbols.cpu(), first, k)
+        return self.receive(len(symbols), levels[0], k, first, scheme, faded).to(symbols.device)
+
+    def close(self) -> None:
+        if self.radio:
+            self.radio.close()
 
     def receive(
         self,
@@ -73,9 +77,10 @@ class RadioLink(FadingLink):
         k: int,
         first_image: int,
         scheme: int,
-        sent: Samples | None = None,
+        faded: Tensor | None = None,
     ) -> Reception:
-        """The receiving half alone, if `sent` is None."""
+        """The receiving half alone, if `faded` is None."""
+        sent = None if faded is None else faded.numpy(force=True)
         whole = Header(
             self.experiment, self.next_frame, scheme, k, first_image, images, round(100 * snr_db)
         )
@@ -98,6 +103,8 @@ class RadioLink(FadingLink):
                 if frame.added_variance:
                     noise = self._draw(first_image, images, k)[1][rows]
                     symbols[rows] += math.sqrt(frame.added_variance) * noise
+        if faded is not None and faded.requires_grad:
+            symbols = symbols + gains * (faded - faded.detach())
         delivered = noise_power.isfinite()
         samples = sum(layout.length(frame.header.symbols) for frame in self.frames)
         carried = Reception(

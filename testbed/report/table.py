@@ -1,7 +1,9 @@
 """Results in the terminal."""
 
+import io
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any, TextIO
 
 from rich import box
 from rich.console import Console
@@ -14,8 +16,15 @@ _TEXT = ("Scheme", "Pair", "Lost")
 _LOG_WIDTH = 160
 
 
-def print_table(runs: Sequence[Run]) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)
+def table_text(run: Run) -> str:
+    text = io.StringIO()
+    print_table([run], text)
+    return text.getvalue().rstrip()
+
+
+def print_table(runs: Sequence[Run], file: TextIO | None = None) -> None:
+    plain: dict[str, Any] = {"force_terminal": False, "force_jupyter": False} if file else {}
+    console = Console(file=file, markup=False, emoji=False, highlight=False, **plain)
     if not console.is_terminal:
         console.width = _LOG_WIDTH
     for run in runs:

@@ -12,6 +12,7 @@ _CHANNELS = {
     "rayleigh-fast": "Rayleigh fading, one gain per symbol",
     "rician": "Rician fading, one gain per image",
 }
+_UNTAUGHT = "none", None
 _CSI = {"perfect": "perfect CSI", "pilot": "CSI from pilots, counted in k", "none": "no CSI"}
 
 
@@ -40,7 +41,11 @@ def conditions(run: Run) -> str:
 
 def legend(row: Row) -> str:
     """A scheme in a figure, which may be shown without the page."""
-    words = row.scheme, row.coder and f"{row.coder} coder", row.teacher != "none" and "teacher"
+    words = (
+        row.scheme,
+        row.coder and f"{row.coder} coder",
+        row.teacher not in _UNTAUGHT and "teacher",
+    )
     return ", ".join(word for word in words if word)
 
 
@@ -51,9 +56,12 @@ def channel_words(row: Row) -> str:
 
 def provenance(scheme: SchemeRecord) -> str:
     """What a reader must know to compare this scheme with another."""
-    outside = "no teacher" if scheme.teacher == "none" else f"outside data from {scheme.teacher}"
+    outside = "no teacher" if scheme.teacher in _UNTAUGHT else f"outside data from {scheme.teacher}"
     labels = "with the task's labels" if scheme.coder == "labelled" else "without labels"
     classifier = f"classifier of {scheme.judge or scheme.model}, {outside}"
+    if scheme.kind == "own":
+        judged = f"; judged by the {classifier}" if scheme.judge else ""
+        return f"a user's scheme, {scheme.model}, of whose training semlink knows nothing{judged}"
     if scheme.judge:
         reading = "" if scheme.kind == "deepjscc" else ", our reading of the method"
         return f"model {scheme.model}{reading}: trained {labels}; judged by the {classifier}"

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -34,9 +34,9 @@ _MODELLED_FRAMES = 20_000
 
 class _Opened(NamedTuple):
     link: "Link"
-    highest_db: float = _HIGHEST_SNR_DB
-    radio: dict[str, str] | None = None
-    emulated: bool | None = None
+    highest_db: float
+    radio: dict[str, str] | None
+    emulated: bool | None
 
 
 def run_scheduled(
@@ -137,7 +137,7 @@ def _check(plan: Plan, settings: SchedulerSettings, table: AccuracyTable) -> Non
 
 def _mismatches(plan: Plan, table: AccuracyTable) -> list[str]:
     link = plan.experiment.link
-    here = {"model": plan.entries[0].model.name, "channel": link.channel, "csi": link.csi}
+    here = {"model": plan.entries[0].source, "channel": link.channel, "csi": link.csi}
     return [
         f"the table was measured with {key} {there}, but this run has {here[key]}"
         for key, there in table.conditions.items()
@@ -160,17 +160,14 @@ def _open(plan: Plan) -> Iterator[_Opened]:
     """A radio is left silent however the block ends."""
     from semlink.captures.trace import TraceLink
     from semlink.phy.radio.link import RadioLink
-    from semlink.phy.radio.loop import SteeredLoop, open_radio
-    from semlink.testbed.links import open_link
+    from semlink.phy.radio.loop import SteeredLoop
+    from semlink.testbed.completion import Source
+    from semlink.testbed.links import link_for
 
-    settings, seed = plan.experiment.link, plan.experiment.seed
-    if isinstance(settings, RadioSettings):
-        with closing(open_radio(settings, seed)) as radio:
-            loop = SteeredLoop(radio, settings)
-            link = RadioLink(settings, loop, seed)
-            yield _Opened(link, loop.highest_snr_db, radio.describe(), radio.emulated)
-    elif isinstance(other := open_link(plan.experiment), TraceLink):
-        about = other.capture.about
-        yield _Opened(other, max(about.snr_cdb) / 100, about.radio, about.emulated)
-    else:
-        yield _Opened(other)
+    with link_for(plan.experiment.link, plan.experiment.seed, loop=SteeredLoop) as link:
+        source, highest_db = Source.of_link(link), _HIGHEST_SNR_DB
+        if isinstance(link, TraceLink):
+            highest_db = max(link.capture.about.snr_cdb) / 100
+        if isinstance(link, RadioLink) and isinstance(link.carrier, SteeredLoop):
+            highest_db = link.carrier.highest_snr_db
+        yield _Opened(link, highest_db, source.radio, source.emulated)

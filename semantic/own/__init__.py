@@ -1,0 +1,1 @@
+"""Users' own schemes: finding them, and holding them to the contract."""

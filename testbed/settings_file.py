@@ -1,6 +1,8 @@
 """Reads a TOML file and `--set` overrides into settings, with short messages for mistakes."""
 
 import difflib
+import os
+import re
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -17,7 +19,15 @@ from semlink.testbed.catalogue import NAMED
 
 Loaded = TypeVar("Loaded", bound=Settings)
 
-_MAX_BYTES = 1_000_000
+MAX_BYTES = 1_000_000
+_SLASHES = "write paths with /, since a backslash in double quotes starts an escape"
+_SLIPS = {
+    "[“”„‘’]": 'use straight quotes, "',
+    "[−–]": "use - for a minus sign",
+    "[\xa0\u200b\ufeff]": "retype its spaces, of which one is not a plain one",
+    r"\\": _SLASHES,
+    r"= *-?\d+,\d": "write decimals with a point, and lists in brackets",
+}
 _FAULTS_SHOWN = 3
 
 
@@ -28,16 +38,26 @@ def load(
     if isinstance(file, Mapping):
         return parse(kind, _anchored(_copied(file), Path.cwd()), "settings", overrides)
     try:
-        if file.stat().st_size > _MAX_BYTES:
-            raise InputError(f"{file} is over 1 MB, too large for a settings file")
-        tables = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        if (size := file.stat().st_size) > MAX_BYTES:
+            raise InputError(f"{file} has {size:,} bytes; a settings file's limit is {MAX_BYTES:,}")
+        text = file.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{file} is not valid TOML: {error}") from None
+    try:
+        tables = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is not valid TOML: {error}{_advice(text, error)}") from None
     return parse(kind, _anchored(tables, file.parent), file.name, overrides)
+
+
+def _advice(text: str, error: Exception) -> str:
+    """What a word processor, a web page or Windows has left in the line at fault."""
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+    causes = [advice for pattern, advice in _SLIPS.items() if re.search(pattern, line)]
+    return f": {line.strip()!r:.80}" + "".join(f"; {advice}" for advice in causes)
 
 
 def parse(
@@ -85,7 +105,9 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
     if isinstance(value, str) and key in names and value not in names[key]:
         if not value.strip() or "\0" in value:
             raise InputError(f"{key} = {value!r:.60} is not a name or a path")
-        return str((folder / Path(value).expanduser()).resolve())
+        if re.search(r"[\b\t\n\f\r]", value):
+            raise InputError(f"{key} = {value!r:.60}: {_SLASHES}")
+        return os.path.realpath(folder / os.path.expanduser(value.replace("\\", "/")))  # noqa: PTH111
     return value
 
 
@@ -96,7 +118,7 @@ def _apply(tables: dict[str, Any], override: str) -> None:
         raise InputError(f"--set {override}: expected KEY=VALUE, such as link.channel=awgn")
     try:
         value = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (ValueError, RecursionError):
         value = text.strip()
     *parents, last = dotted.strip().split(".")
     table: Any = tables

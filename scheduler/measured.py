@@ -66,7 +66,8 @@ class Measured(System):
         room = min(self.settings.channel_uses, int((rates * useful).max(1).sum()))
         if users * room > _MOST_CELLS:
             raise ScheduleError(
-                f"the exact optimum takes users × channel uses of up to {_MOST_CELLS:,}"
+                f"the exact optimum takes users × channel uses of up to {_MOST_CELLS:,}, "
+                f"not {users * room:,}"
             )
         least = np.r_[np.full(top, np.inf), np.zeros(room + 1)]
         before, picks = sliding_window_view(least, top + 1), []

@@ -15,7 +15,7 @@ _LOG_EVERY_S = 30.0
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
     """Bars on a terminal; in a log, a line now and then. Both go to standard error."""
-    console = Console(stderr=True, markup=False, highlight=False)
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
     display = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(20),

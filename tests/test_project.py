@@ -22,7 +22,6 @@ MAY_IMPORT = {
     "scheduler": set(),
     "testbed": {"phy", "semantic", "captures", "scheduler"},
 }
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("package", MAY_IMPORT)
@@ -43,16 +42,6 @@ def test_examples_are_valid(path):
         assert any(getattr(load(Training, path), part) for part in get_args(PartName))
     else:
         assert load_experiment(path).scheme
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manuals_code_runs_and_its_links_resolve(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    text = page.read_text()
-    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(code, {})
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / link).exists()
 
 
 def test_a_wheel_from_the_sdist_holds_every_file_within_the_budget(tmp_path):

@@ -122,7 +122,10 @@ def _check(plan: Plan, settings: SchedulerSettings, table: AccuracyTable) -> Non
     if len(rates) > MAX_RATES:
         raise InputError(f"the scheduler chooses among at most {MAX_RATES} rates, not {len(rates)}")
     if settings.frames * images > MAX_IMAGES:
-        raise InputError(f"scheduler.frames × frame_images is above the limit of {MAX_IMAGES:,}")
+        raise InputError(
+            f"scheduler.frames × frame_images = {settings.frames * images:,} is above the limit of "
+            f"{MAX_IMAGES:,}"
+        )
     if rates[0] < table.k[0] or rates[-1] > table.k[-1]:
         raise InputError(
             f"the sweep has k from {rates[0]} to {rates[-1]}, but scheduler.table covers only "

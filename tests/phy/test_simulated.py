@@ -197,7 +197,7 @@ def test_importing_the_link_keeps_torchs_seed():
     ("symbols", "snr_db", "message"),
     [
         (2 * ones(2, 4), 0, "mean power of 4"),
-        (ones(2, 4) * math.nan, 0, "mean power of nan"),
+        (ones(2, 4) * math.nan, 0, "NaN or infinity"),
         (torch.ones(2, 4), 0, "complex64"),
         (ones(2, 4), math.inf, "snr_db"),
         (ones(2, 4), torch.zeros(3), "snr_db"),

@@ -123,7 +123,7 @@ def test_the_gain_starts_low_and_stays_under_its_ceiling(monkeypatch):
         with pytest.raises(RadioError, match="no frame is heard at a transmit gain of -10 dB"):
             link.transmit(SYMBOLS, 10)
         with pytest.raises(InputError, match="one number"):
-            link.transmit(SYMBOLS, torch.zeros(600))
+            link.transmit(SYMBOLS, torch.arange(600) % 2)
     assert (gains[0], max(gains), np.diff(gains).max()) == (-50, -10, 10)
     assert 8 + max(gains) < 2.5  # dBm: a Pluto's most output, and its receiver's limit
 

@@ -2,6 +2,8 @@ from .bpg.scheme import Bpg as Bpg
 from .bpg.scheme import PictureCoder as PictureCoder
 from .card import Model as Model
 from .card import open_model as open_model
+from .exporting import Exported as Exported
+from .exporting import export_onnx as export_onnx
 from .rivals.capacity import BpgAtCapacity as BpgAtCapacity
 from .rivals.label import Label as Label
 from .rivals.models import open_rival as open_rival

@@ -80,7 +80,8 @@ class HubBackbone(nn.Module):
         return self._store.outputs(images, compute, on_progress)
 
     def _tokens(self, images: Tensor, size: tuple[int, int]) -> Iterator[Tensor]:
-        for few in images.split(_IMAGES_PER_CALL if images.is_cpu else _IMAGES_PER_GPU_CALL):
+        most = _IMAGES_PER_CALL if images.is_cpu else _IMAGES_PER_GPU_CALL
+        for few in [images] if torch.compiler.is_exporting() else images.split(most):
             shrinks = few.shape[2] > size[0] or few.shape[3] > size[1]
             scaled = F.interpolate(few, size, mode="bicubic", antialias=shrinks).clamp(0, 1)
             pixels = (scaled - _MEAN.to(scaled)) / _STD.to(scaled)

@@ -58,8 +58,11 @@ class Autoencoder(nn.Module):
             reals = to_spectrum(planes.float()).unflatten(1, (-1, 2)).mT.flatten(1)
             used = self._used(k)
             gain = (rate @ self.log_gain).exp() * used
-            symbols = unit_power(pair(reals)[:, : self.symbols] * gain)
-            return torch.where(used, symbols * (k[:, None] / self.symbols).sqrt(), 1)
+            symbols = unit_power(pair(reals[:, : 2 * self.symbols]) * gain)
+            # As reals, since there is no choosing among complex tensors on the way to ONNX.
+            reals = torch.view_as_real(symbols * (k[:, None] / self.symbols).sqrt())
+            one = reals.new_tensor([1, 0])
+            return torch.view_as_complex(torch.where(used[..., None], reals, one))
 
     def receive(self, symbols: Tensor, variance: Tensor, k: Tensor) -> Tensor:
         """Equalised symbols and their noise variances, both `[images, symbols]`, of which each

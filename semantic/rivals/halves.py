@@ -21,7 +21,7 @@ class Steered(nn.Module):
         self.width, self.body, self.shortcut = width, nn.Sequential(*body), shortcut
 
     def forward(self, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-        shape = (len(x), -1, 1, 1) if x.ndim == 4 else (len(x), 1, -1)
+        shape = (-1, self.width, 1, 1) if x.ndim == 4 else (-1, 1, self.width)
         result: Tensor = self.body(torch.addcmul(shift.view(shape), x, scale.view(shape)))
         return x + result if self.shortcut else result
 

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from semlink.phy.link import Reception, equalise
+from semlink.phy.symbols import pair
 from semlink.semantic.batches import check_images, infer, to_float
 from semlink.semantic.card import Model
 from semlink.semantic.networks import load_classifier, load_rival
@@ -35,14 +36,15 @@ class Rival:
 
     def encode(self, images: Tensor, k: int) -> Tensor:
         check_images(images, self.model.card.image_shape)
+        return infer(lambda some: self.send(some, k), images.to(self.device), self._rows)
+
+    def send(self, images: Tensor, k: int) -> Tensor:
+        """`encode` in one pass, as an exporter can trace it."""
         distinct, copies, gain = self._layout(k)
-
-        def send(some: Tensor) -> Tensor:
-            with self._autocast():
-                return self.network.send(to_float(some), self._rates(some, distinct))
-
-        symbols = infer(send, images.to(self.device), self._rows)[:, :distinct]
-        return F.pad(gain * symbols.repeat(1, copies), (0, k % distinct))
+        with self._autocast():
+            symbols = self.network.send(to_float(images), self._rates(images, distinct))
+        reals = torch.view_as_real(symbols)[:, :distinct].flatten(1)
+        return pair(F.pad(gain * reals.repeat(1, copies), (0, 2 * (k % distinct))))
 
     def fits(self, images: Tensor, k: int) -> Tensor:
         return torch.ones(len(images), dtype=torch.bool)
@@ -73,7 +75,7 @@ class Rival:
         return Decoded(labels.cpu(), pictures.masked_fill(lost.view(-1, 1, 1, 1), 0).cpu())
 
     def _rates(self, rows: Tensor, k: int) -> Tensor:
-        return torch.full((len(rows),), k, device=self.device)
+        return torch.full(rows.shape[:1], k, device=self.device)
 
     def _layout(self, k: int) -> tuple[int, int, float]:
         """The number of distinct symbols, the number of their copies, and their amplitude."""

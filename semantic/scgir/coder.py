@@ -49,7 +49,13 @@ class Coder(nn.Module):
 
     def fill(self, distinct: Tensor, k: int) -> Tensor:
         """Cut or repeat distinct symbols to `[images, k]`, at unit power."""
-        return unit_power(distinct.repeat(1, math.ceil(k / self.symbols))[:, :k])
+        # As reals, since complex tensors cannot be repeated on the way to ONNX.
+        reals = torch.view_as_real(distinct).flatten(1)
+        return unit_power(pair(reals.repeat(1, math.ceil(k / self.symbols))[:, : 2 * k]))
+
+    def send(self, latents: Tensor, k: int) -> Tensor:
+        """Latents `[images, latent]` to complex64 `[images, k]`, at unit power."""
+        return self.fill(self.distinct_symbols(latents, latents.new_full(latents.shape[:1], k)), k)
 
     def evidence(self, reception: Reception) -> Tensor:
         """The receiver's input `[images, features]`: each distinct symbol's MMSE estimate and its

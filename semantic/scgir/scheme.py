@@ -46,12 +46,11 @@ class ScGir:
 
     def encode(self, images: Tensor, k: int) -> Tensor:
         check_rate(k)
+        return infer(lambda some: self.coder.send(some, k), self.latents(images), _ROWS)
 
-        def send(latents: Tensor) -> Tensor:
-            rates = latents.new_full((len(latents),), k)
-            return self.coder.fill(self.coder.distinct_symbols(latents, rates), k)
-
-        return infer(send, self.latents(images), _ROWS)
+    def send(self, images: Tensor, k: int) -> Tensor:
+        """`encode` in one pass, with no checks and nothing kept, as an exporter can trace it."""
+        return self.coder.send(self.encoder(to_float(images)).float(), k)
 
     def fits(self, images: Tensor, k: int) -> Tensor:
         return torch.ones(len(images), dtype=torch.bool)

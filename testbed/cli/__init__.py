@@ -8,7 +8,7 @@ import typer
 
 from semlink.phy.errors import InputError, RadioError
 from semlink.scheduler.errors import ScheduleError
-from semlink.testbed.cli import adapt, bpg, captures, experiments, radio, schedule
+from semlink.testbed.cli import adapt, bpg, captures, experiments, export, radio, schedule
 
 app = typer.Typer(
     help="A testbed for goal-oriented semantic communication.",
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 app.add_typer(experiments.app)
 app.add_typer(adapt.app)
+app.add_typer(export.app)
 app.add_typer(captures.app)
 app.add_typer(radio.app, name="radio")
 app.add_typer(schedule.app, name="schedule")

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from semlink.phy.errors import InputError
 from semlink.phy.threads import thread_count
 from semlink.semantic.card import Model
+from semlink.semantic.onnx_operators import TRANSLATIONS
 from semlink.semantic.rivals.scheme import Rival
 from semlink.semantic.rivals.shapes import RivalKind
 from semlink.semantic.scgir.scheme import ScGir
@@ -69,6 +70,7 @@ def _traced(sender: _Sender, images: Tensor) -> onnx.ModelProto:
             output_names=[OUTPUT],
             dynamic_shapes=({0: "batch"},),
             opset_version=_OPSET,
+            custom_translation_table=TRANSLATIONS,
             verbose=False,
         )
     assert program is not None

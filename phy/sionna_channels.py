@@ -5,12 +5,14 @@ from functools import lru_cache
 from typing import Any
 
 import torch
+from scipy.special import j0
 from torch import Tensor
 
 from semlink.phy.settings import FadingSettings
 from semlink.phy.sionna_state import isolated
 
 with isolated():
+    from sionna.phy import SPEED_OF_LIGHT
     from sionna.phy.channel import (
         AWGN,
         GenerateFlatFadingChannel,
@@ -18,10 +20,11 @@ with isolated():
         subcarrier_frequencies,
     )
     from sionna.phy.channel.tr38901 import TDL
-    from sionna.phy.ofdm import tdl_freq_cov_mat, tdl_time_cov_mat
 
     _AWGN = AWGN()
     _FLAT_FADING = GenerateFlatFadingChannel(num_tx_ant=1, num_rx_ant=1)
+
+_SIGHT_COSINE = 0.7  # a line of sight's share of the largest Doppler shift, as in Sionna's default
 
 
 def draw_noise(images: int, k: int, seed: int) -> Tensor:
@@ -47,18 +50,27 @@ def draw_gains(link: FadingSettings, images: int, k: int, seed: int) -> Tensor:
 
 
 def covariance(link: FadingSettings, rows: Tensor, columns: Tensor) -> Tensor:
-    """E[h_row · conj(h_column)] between positions of a TDL image: complex64 `[rows, columns]`."""
-    model, width = link.channel[-1].upper(), link.subcarriers
-    steps = _time_steps(link, int(max(rows.max(), columns.max())) + 1)
+    """E[h_row · conj(h_column)] between positions of a TDL image: complex64 `[rows, columns]`.
+
+    It is not the product of Sionna's two covariance matrices: a line of sight has a Doppler shift
+    of its own, and its matrix across 4,096 subcarriers takes 6 GB to make.
+    """
     with isolated():
-        across = tdl_freq_cov_mat(model, link.subcarrier_spacing_hz, width, link.delay_spread_s)
-        along = tdl_time_cov_mat(
-            model, link.speed_m_s, link.frequency_hz, link.ofdm_symbol_s, steps
-        )
+        tdl = _tdl(link)
+        powers, delays_s = tdl.mean_powers.double(), tdl.delays.double()
+        direct = float(tdl.mean_power_los) if tdl.los else 0.0
+    width, steps = link.subcarriers, int(max(rows.max(), columns.max())) // link.subcarriers + 1
+    apart_hz = link.subcarrier_spacing_hz * torch.arange(1 - width, width, dtype=torch.float64)
+    apart_s = link.ofdm_symbol_s * torch.arange(1 - steps, steps, dtype=torch.float64)
+    # The line of sight has no delay, so it adds the same at every distance in frequency.
+    across = (powers * (-2j * math.pi * apart_hz[:, None] * delays_s).exp()).sum(1) - direct
+    turns = 2 * math.pi * link.speed_m_s / SPEED_OF_LIGHT * link.frequency_hz * apart_s
+    sight = direct * (1j * _SIGHT_COSINE * turns).exp()
+    table = sight[:, None] + torch.from_numpy(j0(turns.numpy()))[:, None] * across
     rows = rows[:, None]
-    joint: Tensor = across[rows % width, columns % width]
-    joint *= along[rows // width % steps, columns // width % steps]
-    return joint
+    return table.to(torch.complex64)[
+        rows // width - columns // width + steps - 1, rows % width - columns % width + width - 1
+    ]
 
 
 def _time_steps(link: FadingSettings, k: int) -> int:
@@ -68,8 +80,13 @@ def _time_steps(link: FadingSettings, k: int) -> int:
 
 @lru_cache(maxsize=8)
 def _tdl(link: FadingSettings) -> Any:
-    model = link.channel[-1].upper()
-    return TDL(model, link.delay_spread_s, link.frequency_hz, min_speed=link.speed_m_s)
+    return TDL(
+        link.channel[-1].upper(),
+        link.delay_spread_s,
+        link.frequency_hz,
+        los_angle_of_arrival=math.acos(_SIGHT_COSINE),
+        min_speed=link.speed_m_s,
+    )
 
 
 def _ofdm_gains(link: FadingSettings, images: int, k: int) -> Tensor:

@@ -62,11 +62,14 @@ class Board:
         if device in self.buffers:
             raise OSError(errno.EBUSY, "in use")
         self.buffers[device] = cyclic
+        if device == RX_CORE:
+            self.chip.status = 0
 
     def close(self, device: str) -> None:
         del self.buffers[device]
         if device == RX_CORE:
             self.radio.end_stream()
+            self.chip.status |= OVERFLOW_BIT
         else:
             self._sent = None
             self.heard_by.radio.stop()
@@ -93,6 +96,7 @@ class Board:
 
     def pull(self, count: int, overflow: bool) -> bytes:
         radio = self.radio
+        self.chip.status = 0  # the driver clears it whenever it hands a block back to be filled
         if self.chip.number("debug", "loopback") == 1:
             looped = np.zeros(1, np.complex64) if self._sent is None else self._sent
             return to_codes(np.resize(looped * (1 - 1 / FULL_SCALE), count)).tobytes()

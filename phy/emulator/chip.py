@@ -4,7 +4,7 @@ import errno
 
 from semlink.phy.emulator.description import Key, start_values
 from semlink.phy.radio.device import rx_gain_range
-from semlink.phy.radio.sdr import PHY, RX, RX_LO, STATUS_REGISTER, TX, TX_CORE, TX_LO
+from semlink.phy.radio.sdr import OVERFLOW_BIT, PHY, RX, RX_LO, STATUS_REGISTER, TX, TX_CORE, TX_LO
 from semlink.phy.radio.settings import MIN_TX_GAIN_DB, TX_GAIN_STEP_DB
 
 _LO_STEP_HZ = 2.384
@@ -17,8 +17,8 @@ class Chip:
 
     def __init__(self) -> None:
         self.values = start_values()
-        self.status = 0
-        """The receive core's status register."""
+        self.status = OVERFLOW_BIT
+        """The receive core's status register. It overflows whenever it has no buffer to fill."""
         self.calibrations = 0
         """How often the transmitter has calibrated itself, which it does at full power."""
 
@@ -41,6 +41,9 @@ class Chip:
 
     def write(self, key: Key, text: str) -> None:
         self.read(key)
+        asleep = self.values[PHY, "", "ensm_mode"] == "sleep"
+        if asleep and key[0] == PHY and key[1] != "debug" and key[2] != "ensm_mode":
+            raise OSError(errno.EINVAL, "asleep")
         try:
             self.values[key] = self._taken(key, text)
         except (ValueError, OverflowError, IndexError):
@@ -76,17 +79,17 @@ class Chip:
             return hex(self.status if address == STATUS_REGISTER else 0)
         if name == "filter_fir_config":
             return "FIR Rx: 128,4 Tx: 128,4"
-        if name not in ("calib_mode", "gain_control_mode"):
+        if name not in ("calib_mode", "ensm_mode", "gain_control_mode"):
             float(text.split()[0])
         return text
 
     def _gain(self, channel: str, gain_db: float) -> float:
         if channel == TX:
-            return round(_within(gain_db, MIN_TX_GAIN_DB, 0) / TX_GAIN_STEP_DB) * TX_GAIN_STEP_DB
+            return int(_within(gain_db, MIN_TX_GAIN_DB, 0) / TX_GAIN_STEP_DB) * TX_GAIN_STEP_DB
         if self.values[PHY, RX, "gain_control_mode"] != "manual":
             raise OSError(errno.EOPNOTSUPP, "under automatic gain control")
         lowest, highest = rx_gain_range(self.number(RX_LO, "frequency"))
-        return round(_within(max(gain_db, lowest), lowest, highest))
+        return int(_within(max(gain_db, lowest), lowest, highest))
 
     def _calibrate(self, needed: bool, *modes: str) -> None:
         self.calibrations += needed and self.values[PHY, "", "calib_mode"] in modes

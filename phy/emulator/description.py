@@ -18,6 +18,7 @@ _START = {
     PHY: {
         "": {
             "calib_mode": "auto",
+            "ensm_mode": "fdd",
             "filter_fir_config": "FIR Rx: 0,0 Tx: 0,0",
             "tx_path_rates": _PATH,
             "xo_correction": "40000000",

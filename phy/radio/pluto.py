@@ -91,6 +91,7 @@ class Pluto:
         for uri in dict.fromkeys(self._uris.values()):
             sdr = self._connect(uri)
             self._calibrations.setdefault(uri, sdr.read("", "calib_mode").split()[0])
+            sdr.wake()
             sdr.silence()  # a Pluto starts up with its oscillator on
             self._tune(sdr)
 
@@ -125,6 +126,7 @@ class Pluto:
         rate_hz, frequency_hz = round(self.settings.sample_rate_hz), self.settings.frequency_hz
         # Otherwise tuning runs a calibration, which sends at full power whatever the gain.
         sdr.set("", "calib_mode", "manual_tx_quad")
+        sdr.set("", "ensm_mode", "fdd")
         sdr.set("debug", "loopback", 0)  # 2 would send out whatever is received
         sdr.write("debug", "bist_prbs", 0)
         sdr.write("debug", "bist_tone", "0 0 0 0")
@@ -141,7 +143,6 @@ class Pluto:
         sdr.set(RX, "gain_control_mode", "manual")  # AGC would step within a frame
         for name in _TRACKING:
             sdr.set(RX, name, 1)
-        sdr.overflowed()
 
     def _power_up(self) -> None:
         sdr = self.sdr("tx")

@@ -30,7 +30,7 @@ class Sdr:
 
     def __init__(self, uri: str, timeout_s: float) -> None:
         adi, iio = libiio.load()
-        self.uri = uri
+        self.uri, self._dropped = uri, False
         with self._doing("connecting"):
             # pyadi-iio would hide the cause of a failure, so it is given an open context.
             self._context = iio.Context(uri)
@@ -95,13 +95,16 @@ class Sdr:
             if self._pluto.rx_buffer_size != even:
                 self.destroy("rx")  # a new size is ignored until then
                 self._pluto.rx_buffer_size = even
-            if not self._pluto._rxbuf:
+            if self._pluto._rxbuf:
+                self._note_overflow()  # the driver clears the flag as each read begins
+            else:
                 self._pluto._rx_init_channels()
             buffer = self._pluto._rxbuf
             try:
                 samples: Samples = self._pluto.rx().astype(np.complex64)
             finally:
                 self._pluto._rxbuf = buffer  # a failed read forgets it, and `destroy` must not
+            self._note_overflow()
         if len(samples) != even:
             raise RadioError(
                 f"{self.uri}: short read of {len(samples)} of {even} samples", "short read"
@@ -117,19 +120,24 @@ class Sdr:
         getattr(self._pluto, f"{which}_destroy_buffer")()
 
     def overflowed(self) -> bool:
-        with self._doing("reading the overflow flag"):
-            core = self._context.find_device(RX_CORE)
-            if overflow := core.reg_read(STATUS_REGISTER) & OVERFLOW_BIT:
-                core.reg_write(STATUS_REGISTER, overflow)
-        return bool(overflow)
+        """Whether samples were dropped during a read or between two, since this was last asked."""
+        dropped, self._dropped = self._dropped, False
+        return dropped
+
+    def wake(self) -> None:
+        """A sleeping radio refuses every setting. In this state it takes them, and cannot send."""
+        if self.read("", "ensm_mode") != "fdd":
+            self.write("", "ensm_mode", "alert")
 
     def silence(self) -> None:
         """Stop every emission, whatever this or another program left on. A step that the radio
         refuses does not keep the others from being tried."""
+        transmitters = self._outputs(PHY, "hardwaregain")
         steps: list[tuple[str, str, float, str]] = [
-            (TX, "hardwaregain", MIN_TX_GAIN_DB, PHY),
+            *((tx, "hardwaregain", MIN_TX_GAIN_DB, PHY) for tx in transmitters),
             (TX_LO, "powerdown", 1, PHY),
-            *((f"out altvoltage{tone}", "scale", 0, TX_CORE) for tone in range(4)),
+            # The tones take over whenever a buffer is destroyed, even if they were disabled.
+            *((tone, "scale", 0, TX_CORE) for tone in self._outputs(TX_CORE, "scale")),
         ]
         refused = []
         for step in steps:
@@ -150,6 +158,18 @@ class Sdr:
         self.destroy("rx")
         self._context.__del__()
         self._context._context = None
+
+    def _note_overflow(self) -> None:
+        """Only with a buffer open: without one, every sample is dropped and the flag stays set."""
+        core = self._context.find_device(RX_CORE)
+        if core.reg_read(STATUS_REGISTER) & OVERFLOW_BIT:
+            core.reg_write(STATUS_REGISTER, OVERFLOW_BIT)
+            self._dropped = True
+
+    def _outputs(self, device: str, name: str) -> list[str]:
+        """The output channels that have this attribute. A Rev. C can have a second transmitter."""
+        channels = self._context.find_device(device).channels
+        return [f"out {one.id}" for one in channels if one.output and name in one.attrs]
 
     def _attribute(self, channel: str, name: str, device: str) -> Any:
         owner = self._context.find_device(device)

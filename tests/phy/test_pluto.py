@@ -12,12 +12,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from scipy.signal import upfirdn
 
-from semlink.phy import InputError, PlutoSettings, RadioError, check_radio, radio_link
+from semlink.phy import Emulator, InputError, PlutoSettings, RadioError, check_radio, radio_link
+from semlink.phy.emulator import description
 from semlink.phy.emulator.chip import Chip
+from semlink.phy.modem.layout import Header
+from semlink.phy.modem.transmitter import modulate
 from semlink.phy.radio import libiio as loader
+from semlink.phy.radio.frame import find, receiver
 from semlink.phy.radio.pluto import Pluto
-from semlink.phy.radio.sdr import PHY, RX, RX_CORE, TX, TX_CORE, TX_LO
+from semlink.phy.radio.sdr import OVERFLOW_BIT, PHY, RX, RX_CORE, TX, TX_CORE, TX_LO
 from semlink.phy.radio.settings import QUIET_HZ
 
 SYMBOLS = torch.ones(100, 32, dtype=torch.complex64)
@@ -75,6 +80,60 @@ def test_what_another_program_left_on_is_undone_and_nothing_is_sent_on_opening(e
         assert radio.describe()["tx frequency_hz"] == chip.read((PHY, TX_LO, "frequency"))
         radio.set_tx_gain(-60)
     assert (chip.calibrations, chip.read((PHY, "", "calib_mode"))) == (0, "auto")
+
+
+@pytest.mark.parametrize("state", ["sleep", "alert"])
+def test_a_radio_that_was_left_idle_is_silenced_before_it_is_started(emulator, monkeypatch, state):
+    chip, write, silent = emulator.boards[0].chip, Chip.write, []
+
+    def watch(chip, key, text):
+        if (key[2], text) == ("ensm_mode", "fdd"):
+            silent.append(chip.silent)
+        write(chip, key, text)
+
+    chip.values[PHY, "", "ensm_mode"] = state
+    monkeypatch.setattr(Chip, "write", watch)
+    Pluto(settings(emulator)).close()
+    assert (chip.read((PHY, "", "ensm_mode")), silent) == ("fdd", [True])
+
+
+def test_a_second_transmitter_is_silenced_too(libiio, monkeypatch):
+    monkeypatch.setitem(description._START[PHY], "out voltage1", {"hardwaregain": "0.000000 dB"})
+    monkeypatch.setitem(description._START[TX_CORE], "out altvoltage7", {"scale": "0.9"})
+    monkeypatch.setattr(Chip, "_gain", lambda chip, channel, gain_db: gain_db)
+    with Emulator() as emulator, closing(Pluto(settings(emulator))):
+        chip = emulator.boards[0].chip
+        assert chip.number("out voltage1", "hardwaregain") == -89.75
+        assert chip.number("out altvoltage7", "scale", TX_CORE) == 0
+
+
+def test_an_overflow_counts_within_a_stream_and_not_while_no_buffer_is_open(emulator):
+    board = emulator.boards[0]
+    with closing(Pluto(settings(emulator))) as radio:
+        radio.receive(1024, fresh=True)
+        assert board.chip.status == OVERFLOW_BIT
+        assert not radio.overflowed()
+        radio.receive(1024)
+        assert not radio.overflowed()
+        board.chip.status = OVERFLOW_BIT  # while the host was busy; the next read clears it
+        radio.receive(1024)
+        radio.receive(1024)
+        assert [radio.overflowed(), radio.overflowed()] == [True, False]
+
+
+def test_the_filter_that_pyadi_loads_passes_a_frame(emulator, monkeypatch):
+    write, written = Chip.write, {}
+    monkeypatch.setattr(Chip, "write", lambda *call: (written.update([call[1:]]), write(*call)))
+    Pluto(settings(emulator)).close()
+    rx, tx, *lines = written[PHY, "", "filter_fir_config"].splitlines()
+    assert (rx.split()[-2:], tx.split()[-2:]) == (["DEC", "4"], ["INT", "4"])
+    taps = np.array([int(line.split(",")[0]) for line in lines])
+    taps = taps / taps.sum()
+    header = Header(0, 1, 0, k=32, first_image=0, images=100, snr_cdb=0)
+    sent = np.pad(modulate(header, SYMBOLS.numpy()), 1000)
+    filtered = upfirdn(taps, upfirdn(4 * taps, sent, up=4), down=4).astype(np.complex64)
+    heard, _ = find(receiver(settings(emulator)), filtered, header)
+    assert heard.snr_db > 40
 
 
 def test_calibration_at_full_power_happens_only_when_asked_for(emulator):

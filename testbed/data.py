@@ -12,6 +12,7 @@ from semlink.testbed.catalogue import NAMED, Published, local_copy
 from semlink.testbed.datasets.fitting import read_pictures, refit
 from semlink.testbed.datasets.layouts import open_split
 from semlink.testbed.datasets.listing import MAX_CLASSES, DomainNeededError, Listing, model_labels
+from semlink.testbed.datasets.parquet import mixed
 from semlink.testbed.datasets.scenes import read_masks
 from semlink.testbed.datasets.settings import EACH, DataSettings, Size, Split
 from semlink.testbed.readers import LETTERS, Dataset
@@ -39,12 +40,14 @@ def load_split(
     count = len(found.images if isinstance(found, Dataset) else found.pictures)
     if not count:
         raise InputError(f"{place} holds no {split} images")
+    if source in NAMED and found.labels.shape == (count,) and _grouped(found.labels):
+        found = _mixed(found)
     _check_labels(place, found.labels, count, found.classes, limit)
     if isinstance(found, Dataset):
         images = refit(found.images[:limit], size, channels)
         return Dataset(images, found.labels[:limit], found.classes)
     data = _decode(place, found, limit, size, channels, like)
-    return data if isinstance(found.pictures[0], Path) else _corrected(str(source), data)
+    return data if isinstance(found.pictures[0], Path) else _corrected(source, place, data)
 
 
 def load_data(table: DataSettings, split: Split, like: Card | None = None) -> Dataset:
@@ -86,9 +89,11 @@ def _download(name: str, published: Published, split: Split) -> Path:
     file = published.file.format(split=split)
     try:
         return Path(hf_hub_download(published.repository, file, repo_type="dataset"))
-    except Exception:  # the errors of its HTTP and Xet clients have no common base
+    except Exception as error:  # the errors of its HTTP and Xet clients have no common base
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(
-            f"cannot download {name} from huggingface.co/datasets/{published.repository}; {remedy}"
+            f"cannot download {name} from huggingface.co/datasets/{published.repository} "
+            f"({cause:.200}); {remedy}"
         ) from None
 
 
@@ -107,11 +112,26 @@ def _check_labels(
             f"{place}: image {wrong[0]} has the label {labels[wrong[0]]}, outside 0 to {count - 1}"
         )
     kept, present = labels[:limit], len(np.unique(labels))
-    if len(np.unique(kept)) < present and len(kept) > 1 and (np.diff(labels) >= 0).all():
+    in_order = (np.diff(labels) >= 0).all() or _grouped(labels)
+    if len(np.unique(kept)) < present and len(kept) > 1 and in_order:
         raise InputError(
             f"{place} is sorted by class, so its first {limit} images leave classes out; "
             "shuffle it or remove data.limit"
         )
+
+
+def _grouped(labels: NDArray[np.int64]) -> bool:
+    """Whether several classes follow one another, each with all of its images together."""
+    runs = np.count_nonzero(np.diff(labels)) + 1
+    return bool(1 < runs == len(np.unique(labels)) < len(labels))
+
+
+def _mixed(found: Dataset | Listing) -> Dataset | Listing:
+    """In a fixed, mixed order, for a published split that a user could not shuffle."""
+    rows = mixed(np.arange(len(found.labels)))
+    if isinstance(found, Dataset):
+        return replace(found, images=found.images[rows], labels=found.labels[rows])
+    return replace(found, pictures=[found.pictures[row] for row in rows], labels=found.labels[rows])
 
 
 def _decode(
@@ -133,9 +153,11 @@ def _decode(
     return Dataset(images, labels, classes, masks)
 
 
-def _corrected(name: str, data: Dataset) -> Dataset:
+def _corrected(source: str | Path, place: Path, data: Dataset) -> Dataset:
     """The hub's EMNIST is transposed, as its source is, and its CIFAR-100 misspells one class."""
-    if name == "emnist":
+    folder = "emnist-letters"  # of the repository, whose copy may be given by its path
+    within = place.resolve() if place.is_dir() else place.absolute().parent
+    if source == "emnist" or within.name == folder or (place / folder).is_dir():
         return Dataset(np.ascontiguousarray(data.images.swapaxes(2, 3)), data.labels, LETTERS)
     if data.classes and data.classes[25:28] == ("couch", "cra", "crocodile"):
         return replace(data, classes=(*data.classes[:26], "crab", *data.classes[27:]))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from semlink.phy.errors import InputError
 from semlink.testbed.datasets.fitting import Cell
@@ -18,6 +19,11 @@ def has_domains(path: Path) -> bool:
 
     with reading(path):
         return "domain" in parquet.read_schema(path).names
+
+
+def mixed(rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    """The same rows in a shuffled order that never changes."""
+    return np.random.RandomState(0).permutation(rows)  # its stream is fixed for good
 
 
 def list_parquet(paths: Sequence[Path], split: Split, domain: str | None) -> Listing:
@@ -48,6 +54,6 @@ def list_parquet(paths: Sequence[Path], split: Split, domain: str | None) -> Lis
     rows = np.arange(len(cells))
     if domains or domain:
         rows = np.flatnonzero(np.equal(in_domain(paths[0], domains, domain), split == "test"))
-        rows = np.random.RandomState(0).permutation(rows)  # its stream is fixed for good
+        rows = mixed(rows)
     classes = tuple(map(str, names)) if names else None
     return Listing([cells[row] for row in rows], numbers[rows].astype(np.int64), classes)

@@ -83,6 +83,7 @@ def test_a_damaged_file_is_named_or_gives_the_same_images(
         (GREY.reshape(6, -1), LABELS, "grey or RGB"),
         (GREY, LABELS.astype(object), "damaged or unreadable"),
         (GREY, np.sort(LABELS), "sorted by class"),
+        (GREY, np.array([2, 2, 0, 0, 1, 1]), "sorted by class"),
     ],
 )
 def test_unusable_arrays_are_refused(tmp_path, images, labels, message):

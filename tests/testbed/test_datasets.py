@@ -89,6 +89,32 @@ def test_names_come_from_the_hub(monkeypatch, name, repository, folder, images, 
     assert data.labels.tolist() == [3, 0, 1, 2]
 
 
+@pytest.mark.parametrize(
+    "source", ["copy", "copy/emnist-letters", "copy/emnist-letters/test.parquet"]
+)
+def test_a_copy_of_the_hubs_emnist_is_set_upright_too(source):
+    hub_file("copy/emnist-letters/test.parquet", GREY, {"label": [3, 0, 25, 2]})
+    data = load_split(source, "test")
+    assert np.array_equal(data.images[:, 0], GREY.swapaxes(1, 2))
+    assert [data.classes[label] for label in data.labels] == list("dazc")
+
+
+@pytest.mark.parametrize("layout", ["hub", "own"])
+def test_a_published_split_that_is_stored_class_by_class_can_be_limited(layout):
+    labels = np.repeat([2, 0, 1], 20).astype(np.uint8)
+    images = np.broadcast_to(labels[:, None, None, None], (60, 96, 96, 3)).copy()
+    if layout == "hub":
+        hub_file("named/stl10/data/test-00000-of-00001.parquet", images, {"label": labels})
+    else:
+        write("named/stl10/test_X.bin", images.tobytes())
+        write("named/stl10/test_y.bin", (labels + 1).tobytes())
+    some, whole = load_split("stl10", "test", limit=15), load_split("stl10", "test")
+    assert set(some.labels) == {0, 1, 2}
+    assert np.array_equal(some.labels, whole.labels[:15])
+    assert np.array_equal(whole.images[:, 0, 0, 0], whole.labels)
+    assert np.bincount(whole.labels).tolist() == [20] * 3
+
+
 def test_a_local_copy_of_cifar100s_repository_gives_the_fine_labels():
     names = [f"c{n}" for n in range(100)]
     names[25:28] = "couch", "cra", "crocodile"
@@ -109,6 +135,7 @@ def test_without_a_download_the_place_for_a_copy_is_named(monkeypatch, tmp_path,
     with pytest.raises(InputError) as error:
         load_split(name, "train")
     assert f" in {tmp_path / 'named' / name}," in str(error.value)
+    assert ("the connection broke" in str(error.value)) == (name in ("cifar100", "pacs"))
 
 
 def test_cifars_binary_versions():

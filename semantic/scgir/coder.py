@@ -67,7 +67,8 @@ class Coder(nn.Module):
         shrink = (1 + precision).reciprocal()
         snr_db = 10 * (precision.sum(1) / min(k, self.symbols)).log10()
         features = [
-            torch.view_as_real(matched * shrink).flatten(1),
+            # Not `view_as_real`, whose gradient fails where a lone row starts at an odd offset.
+            torch.stack([matched.real * shrink, matched.imag * shrink], 2).flatten(1),
             precision * shrink / 2,
             4 * _rate_features(torch.full((images,), k, device=symbols.device)),
             4 * hats((snr_db + 20) / 5, _SNR_KNOTS),

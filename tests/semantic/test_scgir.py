@@ -99,3 +99,15 @@ def test_the_streamlined_receiver_gives_the_coders_own_logits():
     torch.testing.assert_close(
         quick(heard), coder.head(coder.receiver(heard)), atol=1e-3, rtol=1e-4
     )
+
+
+def test_gradients_pass_through_the_evidence_of_a_single_image():
+    coder, link = (
+        Coder(CoderShape(symbols=4, hidden=8, head=8), 6, 2),
+        SimulatedLink(SimulatedSettings()),
+    )
+    latents = torch.randn(3, 6, generator=torch.Generator().manual_seed(0))
+    # The second part begins at an odd place in memory, where no complex tensor can.
+    parts = [coder.evidence(link.transmit(coder.send(one, 5), 10)) for one in latents.split(1)]
+    coder.receiver(torch.cat(parts)).sum().backward()
+    assert coder.sender[0].weight.grad.abs().sum() > 0

@@ -104,11 +104,13 @@ class Listener:
                         "seed, data, sweep, schemes, models and link.channel"
                     )
                 contact, last_s = True, time.monotonic()
-                if header.number < done:
+                planned = self._plan[header.number : header.number + 1]
+                beacon = not header.images and header.number in (0, len(self._plan))
+                if header.number < done or not (beacon or header in planned):
                     continue
                 yield from self._lost(done, header.number)
                 done = header.number
-                if done < len(self._plan) and header == self._plan[done]:
+                if header in planned:
                     yield self._frame(heard, samples)
                     done += 1
                 elif not done and self._adjust(samples):

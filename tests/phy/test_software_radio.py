@@ -14,7 +14,10 @@ from semlink.phy import (
     radio_link,
     unit_power,
 )
+from semlink.phy.modem.layout import Header
+from semlink.phy.modem.transmitter import modulate
 from semlink.phy.radio.air import Tuning
+from semlink.phy.radio.ends import Listener
 from semlink.phy.radio.software import SoftwareRadio
 
 CLEAN = {"tx_ppm": 0, "rx_ppm": 0, "echoes": (), "phase_noise_deg": 0, "linewidth_hz": 0}
@@ -144,3 +147,13 @@ def test_the_gain_starts_low_and_stays_under_its_ceiling(monkeypatch):
 def test_there_is_no_default_radio_or_frequency_and_no_search(table, message):
     with pytest.raises(ValidationError, match=message):
         PlutoSettings(**table)
+
+
+def test_a_frame_that_is_not_in_the_plan_does_not_end_the_listening():
+    plan = [Header(7, n, 0, k=64, first_image=8 * n, images=8, snr_cdb=1000) for n in range(3)]
+    strays = plan[1]._replace(number=900), plan[2]._replace(scheme=5)
+    one = radio(path_loss_db=80)
+    for header in (plan[0], *strays, *plan[1:]):
+        one.send(np.pad(modulate(header, SYMBOLS[:8].numpy()), 500))
+    frames = list(Listener(one, SoftwareSettings(), plan, wait_s=20))
+    assert [(frame.header, frame.fault) for frame in frames] == [(header, "") for header in plan]

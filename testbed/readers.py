@@ -20,7 +20,7 @@ from PIL import Image, UnidentifiedImageError
 from PIL.ImageOps import exif_transpose
 
 from semlink.phy.errors import InputError
-from semlink.testbed.datasets.settings import MAX_SIDE
+from semlink.testbed.datasets.settings import MAX_BYTES, MAX_SIDE
 
 LETTERS = tuple(string.ascii_lowercase)
 
@@ -57,6 +57,9 @@ def read_npz(path: Path, split: str) -> Dataset:
     with reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
         if missing := {f"x_{split}", f"y_{split}"} - set(arrays):
             raise InputError(f"{path} has no {split} split: {min(missing)} is missing")
+        used = {f"{name}.npy" for name in (f"x_{split}", f"y_{split}", "classes")}
+        assert arrays.zip is not None
+        _check_size(path, sum(one.file_size for one in arrays.zip.filelist if one.filename in used))
         classes = tuple(map(str, arrays["classes"])) if "classes" in arrays else None
         return _dataset(path, arrays[f"x_{split}"], arrays[f"y_{split}"], classes)
 
@@ -110,6 +113,8 @@ def reading(where: str | Path) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except MemoryError:
+        raise InputError(f"{where} is damaged, or too large for this computer's memory") from None
     except (
         BadZipFile,
         csv.Error,
@@ -135,16 +140,23 @@ def _records(path: Path, size: int) -> NDArray[np.uint8]:
 
 
 def _idx_array(path: Path, dimensions: int) -> NDArray[np.uint8]:
-    with reading(path):
-        content = path.read_bytes()
-        content = gzip.decompress(content) if path.suffix == ".gz" else content
-    start = 4 + 4 * dimensions
-    if len(content) < start or content[:4] != bytes([0, 0, 8, dimensions]):
-        raise InputError(f"{path} is not an IDX file of bytes in {dimensions} dimension(s)")
-    shape = struct.unpack(f">{dimensions}I", content[4:start])
-    if len(content) - start != math.prod(shape) or 0 in shape:
-        raise InputError(f"{path} is damaged: {len(content) - start} bytes for the shape {shape}")
-    return np.frombuffer(content, np.uint8, offset=start).reshape(shape).copy()
+    with reading(path), gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        head = file.read(start := 4 + 4 * dimensions)
+        if len(head) < start or head[:4] != bytes([0, 0, 8, dimensions]):
+            raise InputError(f"{path} is not an IDX file of bytes in {dimensions} dimension(s)")
+        shape = struct.unpack(f">{dimensions}I", head[4:])
+        _check_size(path, size := math.prod(shape))
+        content = file.read(size + 1)
+    if len(content) != size or not size:
+        raise InputError(f"{path} is damaged: its length does not fit the shape {shape}")
+    return np.frombuffer(content, np.uint8).reshape(shape).copy()
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(
+            f"{path} would unpack to {size / 2**30:,.0f} GiB, above the limit of {MAX_BYTES >> 30}"
+        )
 
 
 def _dataset(

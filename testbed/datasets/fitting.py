@@ -81,7 +81,8 @@ def _opened(source: Picture) -> Iterator[Image.Image]:
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # the limit is below
         with Image.open(source if isinstance(source, Path) else io.BytesIO(source.content)) as file:
             if file.width * file.height > MAX_PIXELS:
-                raise InputError(f"{where} is above the limit of {MAX_PIXELS:,} pixels")
+                size = f"{file.width}×{file.height}"
+                raise InputError(f"{where} is {size}, above the limit of {MAX_PIXELS:,} pixels")
             yield file
 
 

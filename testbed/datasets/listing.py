@@ -62,7 +62,7 @@ class DomainNeededError(InputError):
 def list_split(place: Path, files: Sequence[Labelled], split: Split, domain: str | None) -> Listing:
     """The files of a split, in an order that mixes the classes and follows from names alone."""
     if len(files) > MAX_IMAGES:
-        raise InputError(f"{place} has more images than the limit of {MAX_IMAGES:,}")
+        raise InputError(f"{place} has {len(files):,} images, above the limit of {MAX_IMAGES:,}")
     classes = _classes(place, {file.label for file in files})
     domains = [file.domain for file in files if file.domain]
     given = {file.split for file in files}
@@ -136,7 +136,7 @@ def _unique(pairs: Iterable[tuple[str, int]]) -> dict[str, int]:
 def _classes(place: Path, labels: Collection[str]) -> tuple[str, ...]:
     """In alphabetical order, with numbers by their value."""
     if len(labels) > MAX_CLASSES:
-        raise InputError(f"{place} has more classes than the limit of {MAX_CLASSES:,}")
+        raise InputError(f"{place} has {len(labels):,} classes, above the limit of {MAX_CLASSES:,}")
 
     for label in labels:
         if re.search("[\0-\x1f\ud800-\udfff]", label):

@@ -1,6 +1,7 @@
 import gzip
 import io
 import struct
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +91,21 @@ def test_unusable_arrays_are_refused(tmp_path, images, labels, message):
     np.savez(tmp_path / "a.npz", x_test=images, y_test=labels)
     with pytest.raises(InputError, match=message):
         load_split(str(tmp_path / "a.npz"), "test", limit=3)
+
+
+def test_arrays_that_are_too_large_are_refused_before_they_are_unpacked(tmp_path, monkeypatch):
+    write_all(tmp_path)
+    with zipfile.ZipFile(tmp_path / "b.npz", "w") as archive:
+        for name in ("x_test.npy", "y_test.npy"):
+            with archive.open(name, "w") as member:
+                claim = {"descr": "|u1", "fortran_order": False, "shape": (10**17,)}
+                np.lib.format.write_array_header_1_0(member, claim)
+    with pytest.raises(InputError, match=r"b\.npz is damaged"):
+        load_split(str(tmp_path / "b.npz"), "test")
+    monkeypatch.setattr("semlink.testbed.readers.MAX_BYTES", GREY.size - 1)
+    for source in ("idx", "a.npz"):
+        with pytest.raises(InputError, match="above the limit"):
+            load_split(str(tmp_path / source), "test")
 
 
 def test_parquet_faults_are_named(tmp_path):

@@ -68,9 +68,10 @@ def covariance(link: FadingSettings, rows: Tensor, columns: Tensor) -> Tensor:
     sight = direct * (1j * _SIGHT_COSINE * turns).exp()
     table = sight[:, None] + torch.from_numpy(j0(turns.numpy()))[:, None] * across
     rows = rows[:, None]
-    return table.to(torch.complex64)[
+    joint: Tensor = table.to(torch.complex64)[
         rows // width - columns // width + steps - 1, rows % width - columns % width + width - 1
     ]
+    return joint
 
 
 def _time_steps(link: FadingSettings, k: int) -> int:

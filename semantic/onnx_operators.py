@@ -41,7 +41,7 @@ def _bicubic(antialias: bool) -> Callable[..., Any]:
 
 
 def _constant(values: torch.Tensor) -> Any:
-    return op.Constant(value=ir.tensor(values.contiguous().numpy()))
+    return op.Constant(value=ir.tensor(values.contiguous().numpy()))  # type: ignore[arg-type]
 
 
 TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = {

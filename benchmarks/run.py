@@ -21,6 +21,7 @@ MODULES = {
     "runs": ["startup", "scgir", "baseline", "workers", "report"],
     "networks": ["encoding", "views", "step", "training"],
     "links": ["rayleigh", "tdl"],
+    "own": ["own", "layer"],
     "bpg": ["bpg"],
     "ldpc": ["ldpc"],
     "radio": ["modem", "software", "emulator", "captures", "inspect"],

@@ -64,7 +64,7 @@ def receive(
         if overwrite or not _has_frames(folder):
             with closing(Pluto(settings, "rx")) as radio:
                 run_folder.begin(folder, record, True, plan.inputs)
-                with open_recorder(plan, folder, radio) as recorder:
+                with open_recorder(plan, record, folder, radio) as recorder:
                     planned, live = _headers(plan, record), frames.Live()
                     progress("listening; start `semlink tx` now", 1, 1)
                     for frame in Listener(radio, settings, planned, wait_s):

@@ -33,9 +33,9 @@ class RecordedRun(Settings):
     """See `first_draws`."""
 
 
-def open_recorder(plan: Plan, folder: Path, radio: Radio) -> Recorder:
+def open_recorder(plan: Plan, record: Record, folder: Path, radio: Radio) -> Recorder:
     """Record into a run's `captures/`, beside copies of the models' receiving parts."""
-    experiment, record = plan.experiment, plan.record()
+    experiment = plan.experiment
     for number, entry in enumerate(plan.entries):
         if not (model := entry.model):
             continue

@@ -67,7 +67,7 @@ def _run(
         source, keep = Source.of_link(link, experiment.sweep.snr_db), None
         run_folder.begin(folder, record, overwrite, plan.inputs)
         if isinstance(link, RadioLink) and link.radio and link.settings.record:
-            recorder = stack.enter_context(open_recorder(plan, folder, link.radio))
+            recorder = stack.enter_context(open_recorder(plan, record, folder, link.radio))
             keep, sweeper.on_too_large = recorder.add, recorder.add_too_large
         elsewhere = partial(others.fill, plan, record) if others else None
         outcomes = sweep(sweeper, link, folder, progress, keep, elsewhere)

@@ -103,7 +103,7 @@ class Sweeper:
         return symbols.cpu() if isinstance(self.plan.experiment.link, RadioSettings) else symbols
 
     def _images(self, batch: range) -> Tensor:
-        return torch.from_numpy(self.plan.data.images[batch.start : batch.stop])
+        return torch.from_numpy(self.plan.data.rows(batch).images)
 
     def _payload(self, k: int) -> int:
         return k - self.plan.experiment.link.pilot_count(k)

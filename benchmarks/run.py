@@ -22,6 +22,7 @@ MODULES = {
     "networks": ["encoding", "views", "step", "training"],
     "links": ["rayleigh", "tdl"],
     "own": ["own", "layer"],
+    "exports": ["export"],
     "bpg": ["bpg"],
     "ldpc": ["ldpc"],
     "radio": ["modem", "software", "emulator", "captures", "inspect"],

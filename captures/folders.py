@@ -20,7 +20,7 @@ ARCHIVES = (".sigmf", ".tar", ".gz", ".tgz", ".xz", ".zip")
 MAX_MEMBERS = 10_000
 MAX_UNPACKED_BYTES = 16 * 2**30
 
-_PIECE = 2**20
+_PIECE, _LONGEST_HEADER = 2**20, 2**16
 _DAMAGE = (
     *(tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error),
     *(EOFError, MemoryError, OSError, OverflowError, RuntimeError, ValueError),
@@ -128,7 +128,7 @@ class _Header(tarfile.TarInfo):
     @classmethod
     def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
         header = super().frombuf(buf, encoding, errors)
-        if header.size < 0 or (header.size > _PIECE and not header.isfile()):
+        if header.size < 0 or (header.size > _LONGEST_HEADER and not header.isfile()):
             raise ValueError(f"a header claims {header.size} bytes")
         return header
 

@@ -54,7 +54,7 @@ def _conditions(run: Run) -> tuple[object, ...]:
 
 
 def _kind(run: Run, row: Row) -> tuple[object, ...]:
-    source = run.record.schemes[row.scheme].model_dump_json(exclude={"model"})
+    source = run.record.schemes[row.scheme].model_dump_json(exclude={"model", "sends", "decides"})
     return source, row.k, row.images, row.csi
 
 

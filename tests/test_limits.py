@@ -28,7 +28,7 @@ from semlink.semantic.bpg import container
 from semlink.semantic.card import Card
 from semlink.semantic.segmentation import VOID
 from semlink.semantic.settings import BpgSettings
-from semlink.testbed import domains, experiment, workers
+from semlink.testbed import domains, experiment, plan, settings_file, workers
 from semlink.testbed.catalogue import EXAMPLE_CAPTURE
 from semlink.testbed.datasets import fitting, labels_csv, listing
 from semlink.testbed.datasets import settings as data
@@ -37,6 +37,7 @@ from semlink.testbed.results import Record
 from semlink.testbed.scheduling import run as scheduled
 
 DOCS = Path(__file__).parent.parent / "docs"
+WIDE = f"sweep.k={list(range(1, 401))}", f"scheme.1.pairs={[f'4qam 0.{n}' for n in range(10, 74)]}"
 UNITS = {"": 1, "MB": 10**6, "MiB": 2**20, "GiB": 2**30}
 
 
@@ -59,11 +60,12 @@ def test_the_table_has_the_codes_limits():
     limits = {
         "Channel uses": [MAX_K],
         "Points": [experiment.MAX_POINTS],
+        "Outcomes": [plan.MAX_OUTCOMES],
         "Schemes": [
             most(experiment.Experiment, sweep=sweep, scheme=[bpg] * 999),
             most(BpgSettings, **bpg, pairs=["4qam 1/2"] * 999),
         ],
-        "An experiment": [1_000_000],
+        "An experiment": [settings_file.MAX_BYTES],
         "Workers": [workers.MAX_WORKERS],
         "Folders": [MAX_FOLDERS],
         "An image's side": [data.MAX_SIDE],
@@ -112,9 +114,10 @@ def setting(*words):
         (setting("sweep.k=100001"), "100001", "100000"),
         (setting("sweep.ratio=200"), "156800", "100000"),
         (setting(f"sweep.k={list(range(1, 402))}"), "2005", "2000"),
+        (setting("data.limit=2000", *WIDE), "2,000 images × 65", "250,000,000"),
         (setting("data.size=1025"), "1025", "1024"),
         (["run", "--workers=1025"], "1025", "1024"),
-        (["run", "huge.toml"], "", ""),
+        (["run", "huge.toml"], "68,719,476,736", "1,000,000"),
         (setting("data.source=huge.csv"), "68,719,476,736", "500 MB"),
         (["report", *["x"] * 33], "33", "32"),
         (["bpg", "decode", "huge.bpg", "x.png"], "68,719,476,736", "134,217,728"),

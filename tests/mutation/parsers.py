@@ -51,9 +51,11 @@ def bpg():
             picture = compressor.restore(damaged(random, random.choice(payloads)))
         elif part == "slice":
             parsed = container.parse(file)
-            picture = codec.decode(
-                replace(parsed, stream=damaged(random, parsed.stream)).to_bytes()
-            )
+            if random.random() < 0.02:  # a few bytes that claim a picture at the limits
+                sides = random.choices([1, 2048, 4096, container.MAX_SIDE], k=2)
+                parsed = replace(parsed, layout=container.Layout(*sides, parsed.layout.sampling))
+            parsed = replace(parsed, stream=damaged(random, parsed.stream))
+            picture = codec.decode(parsed.to_bytes())
         else:
             picture = codec.decode(damaged(random, file, 32 if part == "headers" else None))
         assert (picture.dtype, picture.ndim) == (np.uint8, 3)

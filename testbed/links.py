@@ -1,13 +1,11 @@
 """Opens a link of any kind."""
 
-from contextlib import ExitStack, closing
 from typing import Any, Literal
 
 from semlink.captures.trace import TraceLink
 from semlink.phy.errors import InputError
 from semlink.phy.fading import FadingLink
-from semlink.phy.radio.link import RadioLink
-from semlink.phy.radio.loop import Loop, open_radio
+from semlink.phy.radio.loop import Loop, radio_link
 from semlink.phy.radio.settings import RadioSettings
 from semlink.phy.settings import FadingSettings, Seed, Settings, SimulatedSettings, TraceSettings
 from semlink.phy.simulated import SimulatedLink
@@ -49,8 +47,4 @@ def link_for(
     if isinstance(settings, SimulatedSettings):
         return SimulatedLink(settings, seed)
     assert isinstance(settings, RadioSettings)
-    with ExitStack() as stack:
-        radio = stack.enter_context(closing(open_radio(settings, seed)))
-        link = RadioLink(settings, loop(radio, settings), seed, tag, radio)
-        stack.pop_all()
-    return link
+    return radio_link(settings, seed, tag, loop)

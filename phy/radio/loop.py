@@ -1,8 +1,7 @@
 """Sends frames and receives them, with both ends on this host."""
 
 import math
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing
 
 import numpy as np
 
@@ -137,8 +136,13 @@ def open_radio(settings: RadioSettings, seed: int = 0) -> Radio:
     return Pluto(settings)
 
 
-@contextmanager
-def radio_link(settings: RadioSettings, seed: int = 0) -> Iterator[RadioLink]:
-    """A link over a software radio or Plutos, which are left silent however the block ends."""
-    with closing(open_radio(settings, seed)) as radio:
-        yield RadioLink(settings, Loop(radio, settings), seed)
+def radio_link(
+    settings: RadioSettings, seed: int = 0, tag: int = 0, loop: type[Loop] = Loop
+) -> RadioLink:
+    """A link over a software radio or Plutos, which `close`, or leaving a `with` block, leaves
+    silent. `tag` marks its frames' headers."""
+    with ExitStack() as stack:
+        radio = stack.enter_context(closing(open_radio(settings, seed)))
+        link = RadioLink(settings, loop(radio, settings), seed, tag, radio)
+        stack.pop_all()
+    return link

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from semlink.phy.link import Reception, equalise
-from semlink.phy.symbols import pair
+from semlink.phy.symbols import pair, unpair
 from semlink.semantic.batches import check_images, infer, to_float
 from semlink.semantic.card import Model
 from semlink.semantic.networks import load_classifier, load_rival
@@ -43,7 +43,7 @@ class Rival:
         distinct, copies, gain = self._layout(k)
         with self._autocast():
             symbols = self.network.send(to_float(images), self._rates(images, distinct))
-        reals = torch.view_as_real(symbols)[:, :distinct].flatten(1)
+        reals = unpair(symbols)[:, : 2 * distinct]
         return pair(F.pad(gain * reals.repeat(1, copies), (0, 2 * (k % distinct))))
 
     def fits(self, images: Tensor, k: int) -> Tensor:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from semlink.phy.link import Reception, equalise
-from semlink.phy.symbols import pair, unit_power
+from semlink.phy.symbols import pair, unit_power, unpair
 from semlink.semantic.architecture import CoderShape
 
 _RATE_KNOTS = 10  # k = 1, 2, 4 ... 512
@@ -50,8 +50,8 @@ class Coder(nn.Module):
     def fill(self, distinct: Tensor, k: int) -> Tensor:
         """Cut or repeat distinct symbols to `[images, k]`, at unit power."""
         # As reals, since complex tensors cannot be repeated on the way to ONNX.
-        reals = torch.view_as_real(distinct).flatten(1)
-        return unit_power(pair(reals.repeat(1, math.ceil(k / self.symbols))[:, : 2 * k]))
+        reals = unpair(distinct).repeat(1, math.ceil(k / self.symbols))
+        return unit_power(pair(reals[:, : 2 * k]))
 
     def send(self, latents: Tensor, k: int) -> Tensor:
         """Latents `[images, latent]` to complex64 `[images, k]`, at unit power."""

@@ -20,7 +20,11 @@ from semlink.phy.symbols import check_unit_power, mean_power, power
 # Draws are made for fixed blocks of image numbers, so that batches cannot change them.
 _BLOCK = 64
 
-_estimator = lru_cache(maxsize=16)(PilotEstimator)
+
+@lru_cache(maxsize=16)
+@torch.inference_mode(False)
+def _estimator(settings: FadingSettings, k: int) -> PilotEstimator:
+    return PilotEstimator(settings, k)
 
 
 class FadingLink(Link):
@@ -96,6 +100,7 @@ class FadingLink(Link):
     def __exit__(self, *error: object) -> None:
         self.close()
 
+    @torch.inference_mode(False)  # what is kept may later be trained through
     def _draw(self, first: int, images: int, k: int) -> tuple[Tensor, Tensor]:
         """Gains and unit-variance noise. The last draw is kept, since sweeps ask for it again."""
         blocks = range(first // _BLOCK, (first + images - 1) // _BLOCK + 1)

@@ -13,7 +13,8 @@ def is_tensorflow(value: object) -> bool:
         return False
     if "tensorflow" in sys.modules and sys.modules["tensorflow"].is_tensor(value):
         return True
+    symbolic = type(value).__name__ == "KerasTensor"
+    remedy = "put the call in a Lambda layer" if symbolic else "convert it with torch.as_tensor"
     raise InputError(
-        f"expected a PyTorch or TensorFlow tensor, not {type(value).__name__}; torch.as_tensor "
-        "converts an array, and a Keras model needs the call inside a layer"
+        f"expected a PyTorch or TensorFlow tensor, not {type(value).__name__}; {remedy}"
     )

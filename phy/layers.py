@@ -14,9 +14,10 @@ from semlink.phy.symbols import pair, power, unit_power, unpair
 
 
 class LinkLayer(nn.Module):
-    """Reals `[rows, 2m]` to the same, sent as m symbols of unit power and equalised.
+    """Sends each row of reals `[rows, ...]` as m symbols of unit power, and equalises them.
 
-    Each row meets a new channel. Any pilots are sent on top of the m symbols. A lost row is 0.
+    The result has the same shape and type. Each row meets a new channel, any pilots are sent on top
+    of the m symbols, and a lost row is 0.
     """
 
     def __init__(self, link: FadingLink, snr_db: float) -> None:
@@ -24,10 +25,15 @@ class LinkLayer(nn.Module):
         self.link, self.snr_db = link, snr_db
 
     def forward(self, reals: Tensor, snr_db: float | Tensor | None = None) -> Tensor:
-        symbols = unit_power(pair(reals))
+        if foreign := is_tensorflow(reals):
+            from semlink.phy.tensorflow_bridge import flat, like
+        if len(reals.shape) < 2:
+            raise InputError(f"a link needs a row for each image, not {list(reals.shape)}")
+        symbols = unit_power(pair(flat(reals) if foreign else reals.flatten(1)))
         k = self.link.settings.channel_uses(symbols.shape[-1])
         reception = self.link.transmit(symbols, self.snr_db if snr_db is None else snr_db, k=k)
-        return unpair(equalise(reception)[0])
+        heard = unpair(equalise(reception)[0])
+        return like(heard, reals) if foreign else heard.reshape(reals.shape).to(reals.dtype)
 
 
 class SionnaChannel(nn.Module):

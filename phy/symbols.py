@@ -1,8 +1,10 @@
 """Complex symbols and their power. `pair`, `unpair` and `unit_power` take TensorFlow's too."""
 
-from typing import cast
+from typing import Any, cast
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from semlink.phy.errors import InputError
@@ -22,8 +24,9 @@ def mean_power(symbols: Tensor) -> Tensor:
     return length.square() / symbols.shape[-1]
 
 
-def pair(reals: Tensor) -> Tensor:
+def pair(reals: Tensor | NDArray[Any]) -> Tensor:
     """Pair neighbouring reals `[..., 2k]` into complex64 symbols `[..., k]`."""
+    reals = torch.tensor(reals) if isinstance(reals, np.ndarray) else reals
     foreign = is_tensorflow(reals)
     if (reals.shape[-1] or 0) % 2:
         raise InputError(f"pair needs an even number of reals, not {list(reals.shape)}")
@@ -31,7 +34,8 @@ def pair(reals: Tensor) -> Tensor:
         from semlink.phy import tensorflow_bridge
 
         return cast(Tensor, tensorflow_bridge.pair(reals))
-    return torch.view_as_complex(reals.float().unflatten(-1, (-1, 2)).contiguous())
+    pairs = reals.float().unflatten(-1, (-1, 2))
+    return torch.view_as_complex(pairs.clone(memory_format=torch.contiguous_format))
 
 
 def unpair(symbols: Tensor) -> Tensor:

@@ -36,6 +36,14 @@ def equalise(reception: Reception) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.where(erased, tf.zeros_like(symbols), symbols), variance
 
 
+def flat(rows: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(rows, [-1, rows.shape[1:].num_elements()])
+
+
+def like(values: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.reshape(values, [-1, *other.shape[1:]]), other.dtype)
+
+
 def from_torch(value: Tensor) -> tf.Tensor:
     return tf.convert_to_tensor(value.numpy(force=True))
 

@@ -158,6 +158,11 @@ class OwnSettings(Settings):
             return self.target
         return str(getattr(self.target, "__name__", type(self.target).__name__))
 
+    @property
+    def importable(self) -> bool:
+        """Whether another process could find it."""
+        return isinstance(self.target, str) and not self.target.startswith("__main__:")
+
     @field_serializer("kind")
     def _as_written(self, kind: str) -> str:
         return self.target if isinstance(self.target, str) else kind

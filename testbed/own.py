@@ -1,7 +1,6 @@
-"""A user's scheme in a run: its classes, its trials before any work, and its copies in workers."""
+"""A user's scheme in a run: its trials before any work, and its copies in workers."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,11 @@ from semlink.semantic.networks import load_classifier
 from semlink.semantic.own import probes
 from semlink.semantic.own.answers import Task
 from semlink.semantic.own.loading import load_object
-from semlink.semantic.own.networks import Networks
+from semlink.semantic.own.networks import Framework
 from semlink.semantic.own.scheme import Own, SymbolCountError
 from semlink.semantic.settings import OwnSettings
-from semlink.testbed.data import load_data
-from semlink.testbed.datasets.listing import letters
 from semlink.testbed.experiment import Experiment
+from semlink.testbed.own_classes import check_numbering, class_names, run_labels
 from semlink.testbed.readers import Dataset
 
 
@@ -33,6 +31,7 @@ class Vetted:
     """At which `behaviour` was taken."""
     behaviour: probes.Behaviour
     weights_sha256: str
+    framework: Framework
     target: Any
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -44,7 +43,7 @@ class Vetted:
         if self.target is None:
             found = probes.behaviour(scheme, self.symbols)
             same = all(map(probes.alike, found[:2], self.behaviour[:2]))
-            if not same or Networks(target).sha256() != self.weights_sha256:
+            if not same or scheme.networks.sha256() != self.weights_sha256:
                 raise InputError(
                     f"a worker's {settings.title} is not this host's; have its module load saved "
                     "weights, from a file that is the same for all"
@@ -70,9 +69,10 @@ def vet(
     images = torch.from_numpy(data.images[: probes.IMAGES])
     payloads = [k - link.pilot_count(k) for k in rates]
     try:
-        for payload in payloads if len(images) else ():
+        probes.check(scheme, images, payloads[0])
+        behaviour, weights = probes.behaviour(scheme, payloads[0]), scheme.networks.sha256()
+        for payload in payloads[1:]:
             probes.check(scheme, images, payload)
-        behaviour = probes.behaviour(scheme, payloads[0])
     except SymbolCountError as error:
         k, pilots = link.channel_uses(error.count), " with its pilots" * (link.csi == "pilot")
         raise InputError(f"{error}; if its rate is fixed, set sweep.k = {k}{pilots}") from None
@@ -80,8 +80,10 @@ def vet(
         if len(unknown := np.setdiff1d(data.labels, scheme.labels)) and not task.segments:
             raise InputError(f"{settings.title}'s classes do not have {classes[unknown[0]]!r}")
     elif len(images) and not behaviour.judged:
-        _check_numbering(settings, experiment, classes)
-    return Vetted(task, seed, rows, payloads[0], behaviour, Networks(target).sha256(), target)
+        check_numbering(settings.title, experiment.data, classes)
+    return Vetted(
+        task, seed, rows, payloads[0], behaviour, weights, scheme.networks.framework, target
+    )
 
 
 def _scheme(
@@ -96,36 +98,7 @@ def _scheme(
     scheme = Own(target, settings.title, task, seed, rows)
     if model:
         scheme.judge = load_classifier(model).to(device)
-    if task.named and _are_names(theirs := getattr(target, "classes", None)):
-        scheme.task = replace(task, classes=tuple(map(str, theirs or ())))
-        scheme.labels = _run_labels(scheme.task.classes, task.classes)
+    names = class_names(target, settings.title)
+    if labels := run_labels(names, task.classes):
+        scheme.task, scheme.labels = replace(task, classes=names, named=True), labels
     return scheme
-
-
-def _are_names(classes: Any) -> bool:
-    """Many networks keep their number of classes under this name."""
-    return hasattr(classes, "__len__") and all(isinstance(name, str) for name in classes)
-
-
-def _run_labels(theirs: tuple[str, ...], ours: tuple[str, ...]) -> list[int]:
-    """The run's number for each of a scheme's classes; new numbers for those that it lacks."""
-    loose = {letters(name): label for label, name in enumerate(ours)}
-    exact = {name: label for label, name in enumerate(ours)}
-    return [
-        exact.get(name, loose.get(letters(name), len(ours) + number))
-        for number, name in enumerate(theirs)
-    ]
-
-
-def _check_numbering(
-    settings: OwnSettings, experiment: Experiment, classes: tuple[str, ...]
-) -> None:
-    """Another scheme's model can renumber the classes of picture files."""
-    own = load_data(experiment.data.model_copy(update={"limit": 1}), "test").classes or ()
-    for label, (theirs, ours) in enumerate(zip(own, classes, strict=False)):
-        if str(label) not in (theirs, ours) and letters(theirs) != letters(ours):
-            raise InputError(
-                f"class {label} is {theirs!r} in {Path(experiment.data.source).name} but {ours!r} "
-                f"in the run's models, so {settings.title} could mean either; list its classes' "
-                "names, in its own order, as its attribute `classes`"
-            )

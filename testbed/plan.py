@@ -25,6 +25,7 @@ from semlink.semantic.settings import (
     SchemeSettings,
 )
 from semlink.testbed.data import load_data
+from semlink.testbed.datasets.listing import letters
 from semlink.testbed.experiment import Experiment
 from semlink.testbed.readers import Dataset
 from semlink.testbed.results import Command, Record, SchemeRecord
@@ -255,15 +256,10 @@ def _check_match(model: Model, data: Dataset, source: str) -> None:
         )
     for label, (theirs, ours) in enumerate(zip(data.classes or (), card.classes, strict=False)):
         named = str(label) not in (theirs, ours)
-        if named and _letters(theirs) != _letters(ours):
+        if named and letters(theirs) != letters(ours):
             raise InputError(
                 f"label {label} is {theirs!r} in {source} but {ours!r} in model {model.name}"
             )
-
-
-def _letters(name: str) -> str:
-    """Copies of one data set differ in how they space and punctuate a class's name."""
-    return "".join(filter(str.isalnum, name.casefold()))
 
 
 def _labels(schemes: tuple[SchemeSettings, ...], models: Sequence[Model | None]) -> list[str]:
@@ -335,5 +331,11 @@ def _own_record(entry: Entry, own: "Vetted") -> SchemeRecord:
             details = {"judge": entry.model.name, "teacher": part.teacher and part.teacher.name}
     sends, decides = own.behaviour.sends, own.behaviour.decides
     return SchemeRecord(
-        kind="own", model=entry.source, sha256=hashes, sends=sends, decides=decides, **details
+        kind="own",
+        framework=own.framework,
+        model=entry.source,
+        sha256=hashes,
+        sends=sends,
+        decides=decides,
+        **details,
     )

@@ -16,8 +16,8 @@ from semlink.phy.settings import Count, Settings
 from semlink.semantic.card import CARD
 from semlink.semantic.settings import BpgSettings
 from semlink.testbed.folder import CAPTURES
-from semlink.testbed.plan import Plan, receiving_parts
-from semlink.testbed.results import Record
+from semlink.testbed.plan import Entry, Plan, receiving_parts
+from semlink.testbed.results import Record, SchemeRecord
 
 
 class RecordedRun(Settings):
@@ -67,13 +67,16 @@ def open_recorder(plan: Plan, record: Record, folder: Path, radio: Radio) -> Rec
 def tag(plan: Plan, record: Record) -> int:
     """16 bits that stand for all that decides what is sent, and so must agree at the two ends."""
     experiment, link = plan.experiment, plan.experiment.link
-    schemes: list[Any] = [
-        [entry.settings.send_header, list(map(str, entry.variants))]
-        if isinstance(entry.settings, BpgSettings)
-        else record.schemes[entry.label].sha256["weights" if entry.own else "sender"]
-        for entry in plan.entries
-    ]
+    schemes = [_sender(entry, record.schemes[entry.label]) for entry in plan.entries]
     draws = [value > 1e-3 for value in first_draws(link, experiment.seed)]
     sweep = plan.rates, experiment.sweep.snr_db, plan.batch_size
     shared = record.data_sha256, sweep, link.fading(), draws, schemes
     return zlib.crc32(json.dumps(shared).encode()) & 0xFFFF
+
+
+def _sender(entry: Entry, scheme: SchemeRecord) -> Any:
+    if isinstance(entry.settings, BpgSettings):
+        return [entry.settings.send_header, list(map(str, entry.variants))]
+    if entry.own:  # signs alone, since hosts round differently
+        return [scheme.sha256["weights"], [value > 0 for value in scheme.sends or ()]]
+    return scheme.sha256["sender"]

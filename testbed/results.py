@@ -56,6 +56,7 @@ class SchemeRecord(Settings):
     iterations: int | None = None
     header: Literal["shared", "sent"] | None = None
     pairs: tuple[str, ...] = ()
+    framework: Literal["torch", "tensorflow"] | None = None
     sends: tuple[float, ...] | None = None
     decides: tuple[float, ...] | None = None
     """These two sum up what a user's encoder and decoder make of fixed patterns."""

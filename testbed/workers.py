@@ -107,9 +107,10 @@ def check_workers(experiment: Experiment, workers: int, cluster: str | None) -> 
     if cluster is not None and workers > 1:
         raise InputError("give --workers or --cluster, not both: a cluster has its own workers")
     for scheme in experiment.scheme if workers > 1 or cluster is not None else ():
-        if isinstance(scheme, OwnSettings) and not isinstance(scheme.target, str | None):
+        if isinstance(scheme, OwnSettings) and not scheme.importable:
             raise InputError(
-                f'workers import their own schemes; name {scheme.title} as "module:object"'
+                f"workers import their own schemes; put {scheme.title} in a module, and name it as "
+                '"module:object"'
             )
     by_frame = experiment.scheduler or isinstance(experiment.link, RadioSettings)
     if by_frame and (workers > 1 or cluster is not None):

@@ -55,7 +55,7 @@ def reader(tmp_path, monkeypatch, no_report):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.usefixtures("reader")
 def test_the_examples_run(page, semlink, request):
-    names = {}
+    names = {"__name__": "reader"}
     for language, text in blocks(page):
         if named := re.match(r"# (\w+\.(py|toml))\n", text):
             Path(named[1]).write_text(text)

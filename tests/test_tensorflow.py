@@ -1,3 +1,4 @@
+import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 import tensorflow as tf
 import torch
 
-from semlink.phy import InputError, SionnaChannel, equalise, pair, unit_power, unpair
+from semlink.phy import InputError, LinkLayer, SionnaChannel, equalise, pair, unit_power, unpair
 from semlink.testbed import open_link, replay, run
 from semlink.testbed.catalogue import EXAMPLE_CAPTURE
 
@@ -93,7 +94,8 @@ class Pixels(tf.Module):
 
     @tf.function
     def decode(self, reception):
-        return tf.reshape(tf.math.angle(equalise(reception)[0]), [-1, 28, 28, 1])
+        phases = tf.clip_by_value(tf.math.angle(equalise(reception)[0]), 0, 1)
+        return tf.reshape(phases, [-1, 28, 28, 1])
 
 
 def test_a_tensorflow_scheme_sends_pictures_with_their_channels_last(tmp_path, no_report):
@@ -132,6 +134,39 @@ def test_keras_weights_are_recorded_and_dropout_is_off(tmp_path, no_report):
     before, after = (r.record.schemes["own Mine"] for r in (first, run(tables, tmp_path / "c")))
     assert before.sha256 != after.sha256
     assert before.sends == after.sends
+
+
+def test_the_framework_is_never_guessed(tmp_path, no_report):
+    sender = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(16)])
+    names = {"__name__": "theirs", "pair": pair, "unit_power": unit_power}
+    names["sender"] = torch.nn.Linear(1, 1)  # left over in a notebook
+    source = """
+class Mine:
+    def encode(self, images, k):
+        return unit_power(pair(self.sender()(images / 255)))
+    def decode(self, reception):
+        return reception.delivered.numpy().astype(int)
+"""
+    exec(source, names)
+    scheme = names["Mine"]()
+    tables = {"data": {"limit": 4}, "sweep": {"k": 8, "snr_db": 5}, "scheme": [scheme]}
+    scheme.sender = lambda: sender
+    assert run(tables, tmp_path / "a").record.schemes["own Mine"].framework == "tensorflow"
+    scheme.sender = itertools.repeat(sender).__next__
+    with pytest.raises(InputError, match="could be PyTorch's or TensorFlow's"):
+        run(tables, tmp_path / "b")
+    scheme.other = torch.nn.Linear(1, 1)
+    with pytest.raises(InputError, match="taken for PyTorch's"):
+        run(tables, tmp_path / "b")
+    scheme.framework = "tensorflow"
+    assert run(tables, tmp_path / "b").record.schemes["own Mine"].framework == "tensorflow"
+
+
+def test_a_layer_carries_feature_maps_in_a_functional_model():
+    layer = keras.layers.Lambda(LinkLayer(open_link(channel="awgn"), snr_db=90))
+    model = keras.Model(inputs := keras.Input((2, 3, 4)), layer(inputs))
+    heard = model.predict(REALS.reshape(-1, 2, 3, 4), verbose=0).reshape(REALS.shape)
+    np.testing.assert_allclose(heard, unpair(unit_power(pair(REALS))), atol=1e-3)
 
 
 @pytest.mark.parametrize("module", ["own_torch", "own_keras"])

@@ -51,7 +51,7 @@ class RadioLink(FadingLink):
     ) -> None:
         super().__init__(settings, seed)
         self.carrier, self.experiment, self.radio = carrier, experiment, radio
-        self.next_frame = 0
+        self.next_frame, self._closed = 0, False
         self.frames: list[Frame] = []
         """Those of the last call."""
         self.on_frame: Callable[[Frame, Samples | None], None] = lambda frame, sent: None
@@ -60,6 +60,8 @@ class RadioLink(FadingLink):
     def _carry(
         self, symbols: Tensor, snr_db: float | Tensor, k: int, first: int, scheme: int
     ) -> Reception:
+        if self._closed:
+            raise InputError("this link is closed; send inside its `with` block")
         levels = torch.as_tensor(snr_db, dtype=torch.float64).unique().tolist()
         if len(levels) != 1 or not -50 <= levels[0] <= 100:
             raise InputError("on a radio, snr_db must be one number from -50 to 100")
@@ -67,6 +69,7 @@ class RadioLink(FadingLink):
         return self.receive(len(symbols), levels[0], k, first, scheme, faded).to(symbols.device)
 
     def close(self) -> None:
+        self._closed = True
         if self.radio:
             self.radio.close()
 

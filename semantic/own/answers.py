@@ -13,6 +13,7 @@ from semlink.semantic.scheme import LOST, Decoded
 UNJUDGED = -3
 """The label of a picture that came with none."""
 _HIGHEST_LABEL = 2**20
+_SLACK = 1e-3  # which rounds to the same byte
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def as_tensor(value: Any) -> Tensor:
 
 
 def read_answer(answer: Any, images: int, task: Task, channels_last: bool) -> Decoded:
-    """Pictures keep their type and range."""
+    """Pictures keep their type."""
 
     def planes(value: Any) -> Tensor:
         tensor = as_tensor(value)
@@ -65,6 +66,11 @@ def read_answer(answer: Any, images: int, task: Task, channels_last: bool) -> De
         raise InputError(f"its pictures must be {shape}, not {list(found.shape)}")
     if answer.dtype != torch.uint8 and not answer.is_floating_point():
         raise InputError(f"its pictures must be uint8, or floats from 0 to 1, not {answer.dtype}")
+    if answer.is_floating_point() and (answer.min() < -_SLACK or answer.max() > 1 + _SLACK):
+        raise InputError(
+            f"its pictures are floats from {answer.min():.3g} to {answer.max():.3g}; bring them to "
+            "the scale of 0 to 1, and clamp them"
+        )
     return replace(decoded, pictures=answer)
 
 

@@ -1,29 +1,37 @@
 """The networks that a user's scheme is made of."""
 
 import hashlib
-import inspect
+import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_pre_hook
 
-_TENSORFLOW = {"keras", "tensorflow", "tf_keras"}
-_DEPTH = 4
+from semlink.phy.errors import InputError
+from semlink.semantic.own.reach import TENSORFLOW, is_code, packages, reached
+
+Framework = Literal["torch", "tensorflow"]
+DECLARE = 'give it the attribute framework = "torch" or "tensorflow"'
 
 
 class Networks:
-    """Those that a scheme is, holds, or names in its methods."""
+    """Those that a scheme is, holds or names, and the PyTorch ones that it is seen to call."""
 
-    def __init__(self, scheme: object) -> None:
-        found = list(_reached(scheme, _DEPTH, {}))
-        self._modules = [one for one in found if isinstance(one, nn.Module)]
-        self._foreign = [one for one in found if _is_tensorflow(one)]
-        self._weight = next((w for module in self._modules for w in module.parameters()), None)
-        self.tensorflow = bool(self._foreign) and self._weight is None
-        """Whether it works on TensorFlow's tensors."""
+    def __init__(self, scheme: object, title: str) -> None:
+        self._scheme, found = scheme, reached(scheme)
+        self._modules = {id(one): one for one in found if isinstance(one, nn.Module)}
+        weights = (weight for one in self._modules.values() for weight in one.parameters())
+        self._weight = next(weights, None)
+        self.declared = getattr(scheme, "framework", None) in ("torch", "tensorflow")
+        self.framework: Framework = (
+            scheme.framework if self.declared else self._evident(found, title)  # type: ignore[attr-defined]
+        )
+        """Whose tensors it works on."""
 
     @property
     def device(self) -> torch.device:
@@ -31,74 +39,72 @@ class Networks:
         return torch.device("cpu") if self._weight is None else self._weight.device
 
     @contextmanager
-    def evaluating(self) -> Iterator[None]:
-        """In training mode, batch norm would read other test images, and learn from them."""
-        modes = [(part, part.training) for module in self._modules for part in module.modules()]
+    def evaluating(self, watch: bool) -> Iterator[None]:
+        """In training mode, batch norm would read other test images, and learn from them.
+
+        With `watch`, any other network that this thread calls is added.
+        """
+        training: list[nn.Module] = []
+        known: set[int] = set()
+        thread = threading.get_ident()
+
+        def settle(network: nn.Module) -> None:
+            for part in network.modules():
+                known.add(id(part))
+                if getattr(part, "training", False):  # exported modules refuse `eval`
+                    part.training = False
+                    training.append(part)
+
+        @torch.compiler.disable  # type: ignore[untyped-decorator]
+        def called(network: nn.Module, inputs: object) -> None:
+            if id(network) not in known and threading.get_ident() == thread:
+                settle(network)
+                if network.state_dict():  # or it may be one that is made anew at each call
+                    self._modules[id(network)] = network
+
         try:
-            for module in self._modules:
-                module.eval()
-            yield
+            for network in self._modules.values():
+                settle(network)
+            with ExitStack() as stack:
+                if watch:
+                    stack.enter_context(register_module_forward_pre_hook(called))
+                yield
         finally:
-            for part, training in modes:
-                part.training = training
+            for part in training:
+                part.training = True
 
     def sha256(self) -> str:
-        """Of their weights, in any order."""
-        arrays = [np.asarray(weight) for one in self._foreign for weight in _weights(one)]
+        """Of their weights, in any order. Some are made only at the first call."""
+        found = reached(self._scheme)
+        arrays = [np.asarray(weight) for one in _foreign(found) for weight in _weights(one)]
         arrays += [
             (value if value.is_complex() else value.dequantize().float()).numpy(force=True)
-            for module in self._modules
-            for value in module.state_dict().values()
+            for one in (*found, *self._modules.values())
+            if isinstance(one, nn.Module)
+            for value in one.state_dict().values()
             if isinstance(value, Tensor) and not nn.parameter.is_lazy(value)
         ]
         each = {hashlib.sha256(array.tobytes()).digest() for array in arrays}
         return hashlib.sha256(b"".join(sorted(each))).hexdigest()
 
+    def _evident(self, found: list[Any], title: str) -> Framework:
+        """Keras would take PyTorch's tensors without complaint, and misread their axes."""
+        ours, theirs = self._weight is not None, bool(_foreign(found))
+        if not ours and not theirs:
+            named = set().union(*map(packages, found))
+            theirs = bool(named & TENSORFLOW)
+            ours = "torch" in named or not (theirs or TENSORFLOW & sys.modules.keys())
+        if ours == theirs:
+            raise InputError(f"scheme {title} could be PyTorch's or TensorFlow's; {DECLARE}")
+        return "torch" if ours else "tensorflow"
+
+
+def _foreign(found: list[Any]) -> list[Any]:
+    return [one for one in found if not is_code(one) and packages(one) & TENSORFLOW]
+
 
 def _weights(value: Any) -> Any:
     """Of a Keras layer, a `tf.Module`, or one variable."""
-    if inspect.ismodule(value):
-        return []
     if hasattr(value, "assign"):
         return [value]
     return getattr(value, "weights", None) or getattr(value, "variables", None) or []
-
-
-def _is_tensorflow(value: object) -> bool:
-    """One of its objects or functions, or the module itself."""
-    if inspect.ismodule(value):
-        origins = [value.__name__]
-    else:
-        owners = [value] if inspect.isroutine(value) else type(value).__mro__
-        origins = [getattr(owner, "__module__", None) or "" for owner in owners]
-    return any(origin.partition(".")[0] in _TENSORFLOW for origin in origins)
-
-
-def _reached(value: Any, depth: int, seen: dict[int, Any]) -> Iterator[Any]:
-    if id(value) in seen:
-        return
-    seen[id(value)] = value
-    yield value
-    network = isinstance(value, nn.Module) or _is_tensorflow(value)
-    if depth == _DEPTH or (depth and not network):
-        for part in _parts(value):
-            yield from _reached(part, depth - 1, seen)
-
-
-def _parts(value: Any) -> list[Any]:
-    if isinstance(value, dict | list | tuple):
-        return list(value.values() if isinstance(value, dict) else value)[:100]
-    if inspect.ismethod(value):
-        return [value.__self__]
-    if inspect.isfunction(value):
-        with suppress(ValueError):  # it names a variable that is not yet set
-            names = inspect.getclosurevars(inspect.unwrap(value))
-            return [*names.nonlocals.values(), *names.globals.values()]
-    if inspect.ismodule(value) or inspect.isclass(value) or not hasattr(value, "__dict__"):
-        return []
-    owners = [
-        owner
-        for owner in type(value).__mro__
-        if owner.__module__.partition(".")[0] not in {"builtins", "torch", *_TENSORFLOW}
-    ]
-    return [part for owner in (value, *owners) for part in vars(owner).values()]

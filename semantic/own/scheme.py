@@ -16,7 +16,8 @@ from semlink.phy.symbols import check_unit_power
 from semlink.phy.threads import thread_count
 from semlink.semantic.batches import fingerprint, infer, to_float
 from semlink.semantic.own.answers import UNJUDGED, Task, as_tensor, read_answer
-from semlink.semantic.own.networks import Networks
+from semlink.semantic.own.networks import DECLARE, Networks
+from semlink.semantic.own.reach import TENSORFLOW, packages
 from semlink.semantic.scheme import LOST, Decoded
 from semlink.semantic.segmentation import VOID
 
@@ -31,7 +32,9 @@ class Own:
 
     def __init__(self, target: Any, title: str, task: Task, seed: int = 0, rows: int = 512) -> None:
         self.target, self.title, self.task, self._seed, self._rows = target, title, task, seed, rows
-        self.networks = Networks(target)
+        self.networks = Networks(target, title)
+        self._tensorflow = self.networks.framework == "tensorflow"
+        self._watched: set[str] = set()
         self.judge: nn.Module | None = None
         self.labels: Sequence[int] | None = None
 
@@ -74,11 +77,14 @@ class Own:
         given = replace(reception, signal_power=unknown, noise_power=unknown).map(self._given)
         with self._calling("decode", k, reception.symbols):
             answer = self.target.decode(given)
-            return answer, read_answer(answer, images, self.task, self.networks.tensorflow)
+            return answer, read_answer(answer, images, self.task, self._tensorflow)
 
     def _encode(self, images: Tensor, k: int) -> Tensor:
         with self._calling("encode", k, images):
-            symbols = as_tensor(self.target.encode(self._pictures(images), k))
+            symbols = self.target.encode(self._pictures(images), k)
+            if packages(symbols) & TENSORFLOW and not (self._tensorflow or self.networks.declared):
+                raise InputError(f"it was taken for PyTorch's, but gave TensorFlow's; {DECLARE}")
+            symbols = as_tensor(symbols)
             if not symbols.is_complex():
                 raise InputError("it gave reals; make complex symbols with semlink.phy.pair")
             if symbols.ndim != 2 or len(symbols) != len(images):
@@ -94,7 +100,7 @@ class Own:
     def _judged(self, decoded: Decoded) -> Decoded:
         labels, pictures = decoded.labels, decoded.pictures
         if pictures is not None and pictures.is_floating_point():
-            pictures = (255 * pictures.float().clamp(0, 1)).round().byte()
+            pictures = (255 * pictures.float()).round().byte()
         masks = decoded.masks
         if masks is not None:
             labels = labels.clamp(max=0)
@@ -114,11 +120,11 @@ class Own:
         return Decoded(labels, pictures, masks)
 
     def _pictures(self, images: Tensor) -> Any:
-        return self._given(images.movedim(1, -1) if self.networks.tensorflow else images)
+        return self._given(images.movedim(1, -1) if self._tensorflow else images)
 
     def _given(self, tensor: Tensor) -> Any:
         tensor = tensor.clone(memory_format=torch.contiguous_format)
-        if not self.networks.tensorflow:
+        if not self._tensorflow:
             return tensor.to(self.networks.device)
         from semlink.phy.tensorflow_bridge import from_torch
 
@@ -133,7 +139,9 @@ class Own:
             torch.get_num_threads(),
         )
         gpus = [device.index] if device.type == "cuda" else []
-        with _LOCK, torch.random.fork_rng(gpus), torch.no_grad(), self.networks.evaluating():
+        first = place not in self._watched
+        self._watched.add(place)
+        with _LOCK, torch.random.fork_rng(gpus), torch.no_grad(), self.networks.evaluating(first):
             torch.default_generator.manual_seed(seed)
             for gpu in gpus:
                 torch.cuda.default_generators[gpu].manual_seed(seed)

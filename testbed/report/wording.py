@@ -61,7 +61,8 @@ def provenance(scheme: SchemeRecord) -> str:
     classifier = f"classifier of {scheme.judge or scheme.model}, {outside}"
     if scheme.kind == "own":
         judged = f"; judged by the {classifier}" if scheme.judge else ""
-        return f"a user's scheme, {scheme.model}, of whose training semlink knows nothing{judged}"
+        made = "TensorFlow" if scheme.framework == "tensorflow" else "PyTorch"
+        return f"a user's {made} scheme, {scheme.model}, of unknown training{judged}"
     if scheme.judge:
         reading = "" if scheme.kind == "deepjscc" else ", our reading of the method"
         return f"model {scheme.model}{reading}: trained {labels}; judged by the {classifier}"

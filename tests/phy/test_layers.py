@@ -29,13 +29,16 @@ def test_unpair_undoes_pair():
     values = reals(3, 2, 6)
     assert pair(values)[1, 1, 2] == torch.complex(values[1, 1, 4], values[1, 1, 5])
     assert torch.equal(unpair(pair(values)), values)
+    assert torch.equal(pair(values.numpy()), pair(values))
+    assert torch.equal(unpair(pair(values[0, 0, 1:5])), values[0, 0, 1:5])
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda: pair(reals(2, 5)), "even number"),
-        (lambda: pair(reals(2, 4).numpy()), "not ndarray"),
+        (lambda: pair([[1.0, 2.0]]), "not list"),
+        (lambda: LinkLayer(open_link(), 5)(reals(4)), "a row for each"),
         (lambda: unit_power(reals(2, 4)), "complex symbols"),
         (lambda: open_link().transmit(unit_power(pair(torch.zeros(2, 4))), 5), "NaN"),
         (lambda: open_link(chanel="awgn"), "did you mean channel"),
@@ -84,12 +87,26 @@ def test_an_encoder_learns_through_the_layer(keys):
         assert before < 0.6 < 0.9 < (model(labels).argmax(1) == labels).float().mean()
 
 
+def test_a_layer_keeps_shape_and_type_and_trains_after_inference():
+    layer = LinkLayer(open_link(csi="pilot", pilots=3), snr_db=90)
+    maps = reals(5, 2, 3, 4).double().requires_grad_()
+    with torch.inference_mode():
+        layer(maps.detach())
+    heard = layer(maps)
+    heard.sum().backward()
+    scale = (2 * maps.square().mean((1, 2, 3), keepdim=True)).sqrt()
+    assert torch.allclose(heard, maps / scale, atol=1e-3)
+    assert maps.grad.any()
+
+
 def test_a_radios_gradient_is_its_channel_and_changes_no_symbol():
     symbols = unit_power(pair(reals(20, 16)))
     with open_link(kind="software") as link:
         plain = link.transmit(symbols, 10)
     with open_link(kind="software") as link:
         reception = link.transmit(symbols.requires_grad_(), 10)
+    with pytest.raises(InputError, match="closed"):
+        link.transmit(symbols, 10)
     assert torch.equal(reception.symbols, plain.symbols)
     equalise(reception)[0].real.sum().backward()
     assert torch.allclose(symbols.grad, torch.ones_like(symbols), atol=1e-5)

@@ -1,6 +1,9 @@
+import functools
+import itertools
 import json
 import sys
 from dataclasses import replace
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -14,6 +17,8 @@ from semlink.semantic.own.answers import Task
 from semlink.semantic.own.scheme import Own
 from semlink.semantic.settings import BpgSettings
 from semlink.testbed import gaps, load_experiment, load_split, open_link, open_run, replay, run
+from semlink.testbed.plan import make_plan
+from semlink.testbed.recording import tag
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -34,6 +39,14 @@ class Mine:
 class Reversed(Mine):
     def encode(self, images, k):
         return super().encode(images, k).flip(1)
+
+class Unequalised(Mine):
+    def decode(self, reception):
+        return decoder(unpair(reception.symbols)).argmax(1)
+
+class Equalised(Mine):
+    def decode(self, reception):
+        return super().decode(reception).argmax(1)
 
 class Contrary(Mine):
     def decode(self, reception):
@@ -125,7 +138,7 @@ def test_built_in_schemes_score_the_same_as_ones_own(tmp_path):
         (changed(decode=lambda y: y[1:]), "for 4 images"),
         (changed(decode=lambda y: torch.zeros(len(y), 1, 28, 28)), "needs a model"),
         (changed(decode=lambda y: torch.zeros(len(y), 28, 28, 1)), r"must be \[4, 1, 28, 28\]"),
-        (changed(decode=lambda y: -torch.ones(len(y), 1, 28, 28)), "floats from 0 to 1"),
+        (changed(decode=lambda y: -torch.ones(len(y), 1, 28, 28)), "floats from -1 to -1"),
         (nn.Linear(2, 2), "no encode method"),
         (ScGir, "no arguments"),
         ({"kind": "own"}, "given in Python"),
@@ -154,14 +167,22 @@ def test_a_late_breach_is_stopped_too(tmp_path):
     assert not (tmp_path / "results.csv").exists()
 
 
-def test_side_information_outside_the_link_is_refused(tmp_path):
+@pytest.mark.parametrize("unseeded", [0, 1e-3])
+def test_side_information_outside_the_link_is_refused(unseeded, tmp_path):
+    random = np.random.default_rng(0)
+
+    def blurred(scores):
+        return scores + unseeded * torch.tensor(random.normal(size=scores.shape))
+
+    assert run(tables(changed(decode=blurred)), tmp_path / "honest")
+
     class Leaky(Linear):
         def encode(self, images, k):
             self.level = images.float().mean()
             return super().encode(images, k)
 
         def decode(self, reception):
-            return super().decode(reception) * self.level
+            return blurred(super().decode(reception) * self.level)
 
     with pytest.raises(InputError, match="outside the link"):
         run(tables(Leaky()), tmp_path)
@@ -205,6 +226,51 @@ def test_networks_are_evaluated_and_left_as_they_were(tmp_path):
     assert all(torch.equal(value, before[name]) for name, value in network.state_dict().items())
 
 
+@pytest.mark.parametrize("way", ["module", "slots", "cache", "comprehension", "unseen", "frozen"])
+def test_networks_are_found_however_they_are_held(way, tmp_path):
+    network = Linear()
+    expected = run(tables(network), tmp_path / "plain")
+    names = {"nets": ModuleType("nets"), "network": network, "functools": functools}
+    names["nets"].network, names["hidden"] = network, iter(itertools.repeat(network)).__next__
+    names["load"] = functools.cache(lambda: network)
+    reach = {
+        "module": "nets.network",
+        "slots": "self.held",
+        "cache": "load()",
+        "comprehension": "[network for _ in 'a'][0]",
+    }.get(way, "hidden()")
+    source = f"""
+class Mine:
+    __slots__ = ["held"]
+    framework = {"torch" if way in ("unseen", "frozen") else None!r}
+    def encode(self, images, k):
+        return {reach}.encode(images, k)
+    def decode(self, reception):
+        return {reach}.decode(reception)
+"""
+    exec(source, names := names | {"__name__": "theirs"})
+    scheme = names["Mine"]()
+    scheme.held = network if way == "slots" else None
+    if way == "frozen":
+        network.sender = torch.export.export(
+            network.sender.eval(),
+            (torch.ones(4, 1, 28, 28),),
+            dynamic_shapes=[{0: torch.export.Dim.AUTO}],
+        ).module()
+    found = run(tables(scheme), tmp_path / "held")
+    assert (predictions(found) == predictions(expected)).all()
+    assert found.record.schemes["own Mine"].sha256 == expected.record.schemes["own Linear"].sha256
+    assert network.head.training
+
+
+def test_two_hosts_with_other_encoders_have_other_tags():
+    def tag_of(scheme):
+        plan = make_plan(load_experiment(tables(scheme, link={"kind": "software"})))
+        return tag(plan, plan.record())
+
+    assert tag_of(Linear()) == tag_of(changed()) != tag_of(changed(lambda x: x.flip(1)))
+
+
 def test_the_seed_fixes_a_schemes_own_draws(tmp_path):
     noisy = changed(decode=lambda scores: torch.rand_like(scores))
     state = torch.get_rng_state()
@@ -220,7 +286,7 @@ class Pixels:
         return torch.polar(torch.ones(()), images.flatten(1) / 255)
 
     def decode(self, reception):
-        return equalise(reception)[0].angle().view(-1, 1, 28, 28)
+        return equalise(reception)[0].angle().view(-1, 1, 28, 28).clamp(0, 1)
 
 
 def test_pictures_are_judged_by_the_named_model(tmp_path):
@@ -259,6 +325,21 @@ def test_classes_are_matched_by_name_whatever_other_models_call_them(tmp_path):
     scheme.classes = ["bag", "hat"]
     with pytest.raises(InputError, match="do not have 'Trouser'"):
         run(tables(scheme, other, **more), tmp_path / "lacking")
+
+
+def test_numbered_folders_are_matched_by_name_too(tmp_path):
+    for name, level in {"2": 255, "10": 0}.items():
+        (folder := tmp_path / "data/test" / name).mkdir(parents=True)
+        Image.new("L", (8, 8), level).save(folder / "a.png")
+    scheme, more = (
+        Brightness(),
+        {"data": {"source": tmp_path / "data"}, "link": {"channel": "awgn"}},
+    )
+    with pytest.raises(InputError, match="'2' in this run but '10' in alphabetical order"):
+        run(tables(scheme, **more), tmp_path / "unsure")
+    ways = ["10", "2"], np.array([10, 2]), {"2": 1, "10": 0}, {1: "2", 0: "10"}
+    for number, scheme.classes in enumerate(ways):
+        assert run(tables(scheme, **more), tmp_path / str(number)).rows[0].accuracy == 1
 
 
 def test_masks_are_read_as_scores_or_as_classes():
@@ -307,14 +388,16 @@ def test_an_unfinished_run_does_not_resume_with_another_decoder(project):
         if done:
             raise KeyboardInterrupt
 
-    experiment = load_experiment(project / "e.toml", ["batch_size=10"])
+    experiment = load_experiment(
+        project / "e.toml", ["batch_size=10", "scheme.0.kind=mine:Unequalised"]
+    )
     with pytest.raises(KeyboardInterrupt):
         run(experiment, "out", progress=interrupt)
     module = sys.modules["mine"]
-    module.Mine, kept = module.Contrary, module.Mine
+    module.Unequalised, kept = module.Equalised, module.Unequalised
     with pytest.raises(InputError, match="unfinished run with other"):
         run(experiment, "out")
-    module.Mine = kept
+    module.Unequalised = kept
     assert run(experiment, "out").rows[0].images == 40
 
 

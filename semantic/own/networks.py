@@ -3,6 +3,7 @@
 import hashlib
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
@@ -67,6 +68,8 @@ class Networks:
                 settle(network)
             with ExitStack() as stack:
                 if watch:
+                    stack.enter_context(warnings.catch_warnings())
+                    warnings.filterwarnings("ignore", "Using `torch.compile.* global hooks")
                     stack.enter_context(register_module_forward_pre_hook(called))
                 yield
         finally:

@@ -60,13 +60,14 @@ def simulated(tmp_path_factory):
     return run(experiment(*WHOLE, settings), tmp_path_factory.mktemp("simulated"))
 
 
-def assert_like(finished, simulated):
+def assert_like(finished, simulated, baseline_within=0.01):
     found = gaps(finished, simulated)
     assert [gap.row for gap in found] == finished.rows
     for row, accuracy in found:
         assert (row.radio, row.frames_lost, row.images) == ("emulated", 0, 2000)
         assert row.measured_snr_db == pytest.approx(row.snr_db, abs=0.5)
-        assert row.accuracy == pytest.approx(accuracy, abs=0.01)
+        within = baseline_within if row.pair else 0.01
+        assert row.accuracy == pytest.approx(accuracy, abs=within)
 
 
 def test_one_emulated_pluto_scores_as_the_simulated_link(emulator, simulated, tmp_path):
@@ -94,7 +95,9 @@ def test_two_processes_with_no_side_channel_score_as_the_simulated_link(
         finally:
             server.terminate()
     finished = future.result()
-    assert_like(finished, simulated)
+    # Here the noise follows the processes' timing, not the seed. In the baseline's waterfall that
+    # moves the accuracy with a standard deviation of about half a point.
+    assert_like(finished, simulated, baseline_within=0.025)
     assert finished.rows[0].offset_hz == pytest.approx(122e3, abs=200)
     replayed = replay(finished.folder, tmp_path / "replay")
     assert [row.accuracy for row in replayed.rows] == [row.accuracy for row in finished.rows]

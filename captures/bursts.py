@@ -53,7 +53,9 @@ def find_bursts(
     from semlink.phy.modem.receiver import Receiver, synchroniser
 
     bursts = list(_search(recording, channel, synchroniser(_MAX_OFFSET)))
-    rate_hz, carrier_hz = recording.core.sample_rate or 1, recording.frequency_hz or 1e12
+    rate_hz, carrier_hz = recording.core.sample_rate or 1, recording.frequency_hz or 0
+    if carrier_hz < rate_hz:  # no radio's, so it says nothing of the sample clock
+        carrier_hz = 1e12
     receiver = Receiver(rate_hz, carrier_hz, 1e6 * _MAX_OFFSET * rate_hz / carrier_hz)
     for burst in sorted(bursts, key=lambda burst: -burst.match)[:8]:
         samples = recording.read(burst.start, layout.length(MAX_K), channel)

@@ -48,7 +48,7 @@ class _Global(_Core):
 class _Segment(_Core):
     sample_start: Natural = 0
     header_bytes: Natural = 0
-    frequency: float | None = None
+    frequency: Annotated[float, Field(ge=-1e12, le=1e12)] | None = None
 
 
 class _Span(_Core):

@@ -142,7 +142,7 @@ def test_what_a_reader_could_miss_is_told():
     ]
 
 
-@pytest.mark.parametrize("frequency_hz", [1, -122e3, -2.44e9])
+@pytest.mark.parametrize("frequency_hz", [1e-320, 1, -122e3, -2.44e9])
 def test_a_wrongly_stated_carrier_hides_no_burst(frequency_hz):
     bursts = survey(META).summary["bursts"]
     edit({}, captures=[{"core:sample_start": 0, "core:frequency": frequency_hz}])

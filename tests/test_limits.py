@@ -23,6 +23,7 @@ from semlink.phy.settings import MAX_K
 from semlink.scheduler import card as policy
 from semlink.scheduler import evaluation, measured
 from semlink.scheduler.settings import MAX_USERS
+from semlink.semantic import exporting
 from semlink.semantic.architecture import Compact
 from semlink.semantic.bpg import container
 from semlink.semantic.card import Card
@@ -94,7 +95,7 @@ def test_the_table_has_the_codes_limits():
 
 def test_the_formats_page_has_the_codes_versions():
     kinds = Record, Card, extension.About, policy.Card
-    versions = [kind.model_fields["format"].default for kind in kinds]
+    versions = [kind.model_fields["format"].default for kind in kinds] + [exporting._FORMAT]
     assert [int(row[2]) for row in rows("formats.md")] == versions
 
 

@@ -15,3 +15,12 @@ class RadioError(RuntimeError):
     def __init__(self, message: str, fault: Fault = "radio error") -> None:
         super().__init__(message)
         self.fault = fault
+
+
+def missing_extra(user: str, extra: str) -> InputError:
+    """Its remedy names the extra's packages, and so works however semlink was installed."""
+    from importlib.metadata import requires
+
+    lines = [line.partition(";") for line in requires("semlink") or ()]
+    packages = [f'"{package}"' for package, _, marker in lines if f'"{extra}"' in marker]
+    return InputError(f"{user} needs the {extra} extra: pip install {' '.join(packages)}")

@@ -60,7 +60,7 @@ def fixed_scheduler(system: System, random: np.random.Generator) -> Scheduler:
 
 def require_learners() -> None:
     if not importlib.util.find_spec("stable_baselines3"):
-        raise ScheduleError("DDPG and A2C need stable-baselines3: pip install 'semlink[baselines]'")
+        raise ScheduleError("DDPG and A2C need the baselines extra: pip install stable-baselines3")
 
 
 def learned_scheduler(

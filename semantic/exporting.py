@@ -8,7 +8,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Literal
 
-from semlink.phy.errors import InputError
+from semlink.phy.errors import InputError, missing_extra
 from semlink.phy.files import write_bytes
 from semlink.phy.settings import MAX_K
 from semlink.semantic.card import Model, open_model
@@ -53,7 +53,7 @@ def export_onnx(
     opened, kind, sha256 = _sender(model, scheme)
     _check_free(out, overwrite)
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise InputError("exporting needs the onnx extra: pip install '.[onnx]'")
+        raise missing_extra("exporting", "onnx")
     from semlink.semantic.onnx_graph import convert
 
     shape = opened.card.image_shape

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from huggingface_hub import cached_assets_path
 from torch import Tensor, nn
 
-from semlink.phy.errors import InputError
+from semlink.phy.errors import InputError, missing_extra
 from semlink.semantic.architecture import Hub
 from semlink.semantic.batches import fingerprint, infer, to_float
 from semlink.semantic.output_store import OutputStore
@@ -28,9 +28,7 @@ class HubBackbone(nn.Module):
             from transformers import AutoModel
             from transformers.utils import logging
         except ImportError:
-            raise InputError(
-                f"{architecture.name} needs the teacher extra: pip install '.[teacher]'"
-            ) from None
+            raise missing_extra(architecture.name, "teacher") from None
         logging.disable_progress_bar()
         try:
             self.model = AutoModel.from_pretrained(architecture.name, use_safetensors=True).eval()

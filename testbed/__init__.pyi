@@ -4,6 +4,7 @@ from .domains import run_domains as run_domains
 from .domains import train_domains as train_domains
 from .ends import receive as receive
 from .ends import transmit as transmit
+from .examples import copy_examples as copy_examples
 from .experiment import Experiment as Experiment
 from .experiment import load_experiment as load_experiment
 from .links import open_link as open_link

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-from semlink.phy.errors import InputError
+from semlink.phy.errors import InputError, missing_extra
 from semlink.phy.radio.settings import RadioSettings
 from semlink.semantic.progress import Progress
 from semlink.semantic.settings import OwnSettings
@@ -158,7 +158,7 @@ def _cluster_workers(address: str, progress: Progress) -> Iterator[Workers]:
     try:
         from distributed import Client, KilledWorker, Security, connect
     except ImportError:
-        raise InputError("--cluster needs the cluster extra: pip install '.[cluster]'") from None
+        raise missing_extra("--cluster", "cluster") from None
     if not address.strip():  # Dask would start a cluster of its own
         raise InputError("--cluster needs a Dask scheduler's address, such as tcp://HOST:8786")
 

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from typer.main import get_command
 
-from semlink.testbed import experiment
+from semlink.testbed import copy_examples, experiment
 from semlink.testbed.catalogue import BUNDLED
 from semlink.testbed.cli import app
 from semlink.testbed.settings_file import load
@@ -47,9 +47,13 @@ def reader(tmp_path, monkeypatch, no_report):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr("semlink.testbed.data._download", lambda name, *_: pytest.fail(name))
     Image.radial_gradient("L").resize((32, 32)).convert("RGB").save("photo.png")
-    Path("examples").symlink_to(ROOT / "examples")
+    copy_examples("examples")
+    names = "mine", "own_torch", "own_keras"
+    for name in names:
+        monkeypatch.delitem(sys.modules, name, raising=False)
     yield
-    sys.modules.pop("mine", None)
+    for name in names:
+        sys.modules.pop(name, None)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -73,6 +77,7 @@ def test_the_examples_run(page, semlink, request):
             check_parses(words)
             if not NOT_RUN.search(" ".join(words)):
                 small = [f"--set={change}" for change in SMALL if words[0] == "run"]
+                small = small[:-1] if "own.toml" in line else small  # its k is fixed
                 status, _, errors = semlink(words[0], *small, *words[1:])
                 assert status == 0, f"{line}\n{errors}"
 
@@ -85,6 +90,15 @@ def test_the_links_resolve(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+
+
+def test_the_examples_are_copied_and_no_edited_one_is_replaced(semlink):
+    assert semlink("examples", "mine")[0] == semlink("examples", "mine")[0] == 0
+    copied = {path.name for path in Path("mine").iterdir()}
+    assert copied == {path.name for path in ROOT.glob("examples/[a-z]*")} | {"demo.toml"}
+    Path("mine/own.toml").write_text("edited")
+    assert semlink("examples", "mine")[0] == 2
+    assert Path("mine/own.toml").read_text() == "edited"
 
 
 def test_the_readme_lists_every_page():

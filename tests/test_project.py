@@ -46,7 +46,7 @@ def test_examples_are_valid(path):
 
 def test_a_wheel_from_the_sdist_holds_every_file_within_the_budget(tmp_path):
     source = tmp_path / "source"
-    for package in MAY_IMPORT:
+    for package in (*MAY_IMPORT, "examples"):
         shutil.copytree(
             ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__")
         )

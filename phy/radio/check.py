@@ -92,9 +92,14 @@ def _rate(radio: Pluto) -> str:
     began = time.perf_counter()
     for _ in range(_READS):
         radio.receive(_READ)
-    found = f"{_READ * _READS / (time.perf_counter() - began) / 1e6:.1f} MS/s"
+    rate_hz = _READ * _READS / (time.perf_counter() - began)
+    found = f"{rate_hz / 1e6:.1f} MS/s"
     if radio.overflowed():
         raise RadioError(f"samples were dropped, at {found}")
+    if radio.emulated:
+        return "no overflow; an emulator does not run in real time"
+    if rate_hz < 0.9 * radio.settings.sample_rate_hz:
+        raise RadioError(f"only {found} arrive, of {radio.settings.sample_rate_hz / 1e6:g}")
     return f"{found} with no overflow"
 
 

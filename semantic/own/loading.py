@@ -7,7 +7,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from semlink.phy.errors import InputError
+from semlink.phy.errors import InputError, missing_extra
 from semlink.semantic.settings import OwnSettings
 
 _METHODS = "encode", "decode"
@@ -50,8 +50,9 @@ def _named(target: str, folder: str | None) -> Any:
         if f"{module}.".startswith(f"{error.name}."):
             place = f", or is in {folder}" if folder else ""
             raise InputError(f"no module {module} is installed{place}") from None
-        extra = "; pip install '.[tensorflow]'" if error.name in ("keras", "tensorflow") else ""
-        raise InputError(f"{module} needs {error.name}, which is not installed{extra}") from None
+        if error.name in ("keras", "tensorflow"):
+            raise missing_extra(module, "tensorflow") from None
+        raise InputError(f"{module} needs {error.name}, which is not installed") from None
     for name in names.split("."):
         if not hasattr(found, name):
             raise InputError(f"module {module} has no {names}")

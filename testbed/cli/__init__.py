@@ -3,12 +3,13 @@
 import atexit
 import gc
 import sys
+from typing import Annotated
 
 import typer
 
 from semlink.phy.errors import InputError, RadioError
 from semlink.scheduler.errors import ScheduleError
-from semlink.testbed.cli import adapt, bpg, captures, experiments, export, radio, schedule
+from semlink.testbed.cli import adapt, bpg, captures, examples, experiments, export, radio, schedule
 
 app = typer.Typer(
     help="A testbed for goal-oriented semantic communication.",
@@ -18,12 +19,30 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(experiments.app)
+app.add_typer(examples.app)
 app.add_typer(adapt.app)
 app.add_typer(export.app)
 app.add_typer(captures.app)
 app.add_typer(radio.app, name="radio")
 app.add_typer(schedule.app, name="schedule")
 app.add_typer(bpg.app, name="bpg")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"semlink {version('semlink')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

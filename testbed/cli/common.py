@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 Overrides = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in sweep.snr_db=5."),
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; dots reach into tables."),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")]
 Out = Annotated[

@@ -27,7 +27,10 @@ def run(
         str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to do the work.")
     ] = None,
 ) -> None:
-    """Run an experiment, or resume it, and write its results and report."""
+    """Run an experiment, or resume it, and write its results and report.
+
+    For example: semlink run --set link.channel=awgn --set sweep.snr_db=5
+    """
     from semlink.testbed.experiment import load_experiment
 
     experiment = load_experiment(file, overrides or ())

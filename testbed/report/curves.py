@@ -19,7 +19,10 @@ _AXES = {"snr_db": "SNR, Es/N0 (dB)", "k": "Channel uses per image, k"}
 
 
 def curves(
-    runs: Sequence[Run], along: Literal["snr_db", "k"], measure: Literal["accuracy", "delivered"]
+    runs: Sequence[Run],
+    along: Literal["snr_db", "k"],
+    measure: Literal["accuracy", "delivered"] = "accuracy",
+    name: str = "Accuracy (%)",
 ) -> Figure:
     """A panel for each value of the other axis, up to 12 spread evenly, and a curve a scheme."""
     across = "k" if along == "snr_db" else "snr_db"
@@ -27,18 +30,22 @@ def curves(
     looks: dict[str, dict[str, Any]] = {}
     schemes = list(dict.fromkeys(row.scheme for run in runs for row in run.rows))
     names = folder_names([run.folder for run in runs])
-    for number, (run, name) in enumerate(zip(runs, names, strict=True)):
+    for number, (run, folder) in enumerate(zip(runs, names, strict=True)):
         for row in run.rows:
-            label = legend(row) if len(runs) == 1 else f"{legend(row)} ({name})"
+            label = legend(row) if len(runs) == 1 else f"{legend(row)} ({folder})"
             series[label].append(row)
             looks[label] = look(schemes.index(row.scheme), group=number)
     rows = [row for run in runs for row in run.rows]
     values = _spread(sorted({getattr(row, across) for row in rows}), MAX_PANELS)
     lines = math.ceil(len(values) / 4)
     columns = math.ceil(len(values) / lines)
-    width = WIDTH_IN if columns > 1 else WIDTH_IN / 2
+    width = WIDTH_IN if columns > 1 or len(series) > 4 else WIDTH_IN / 2
     legend_columns = max(1, min(len(series), int(15 * width) // (max(map(len, series)) + 8)))
-    height = 0.55 + 1.9 * lines + 0.17 * math.ceil(len(series) / legend_columns)
+    height = (
+        0.55
+        + max(1.9 * lines, 0.4 * width / columns)
+        + 0.17 * math.ceil(len(series) / legend_columns)
+    )
     figure = Figure((width, height))
     panels = figure.subplots(lines, columns, sharey=True, squeeze=False).ravel()
     for panel in panels[len(values) :]:
@@ -59,9 +66,9 @@ def curves(
             panel.set_xscale("log")
             panel.set_xticks(ticks, map(str, ticks))
             panel.minorticks_off()
-    conditions = "; ".join(dict.fromkeys(map(channel_words, rows)))
-    figure.supxlabel(f"{_AXES[along]}\n{textwrap.fill(conditions, int(15 * width))}")
-    figure.supylabel("Accuracy (%)" if measure == "accuracy" else "Images delivered (%)")
+    figure.supxlabel(f"{_AXES[along]}\n{textwrap.fill(channel_words(rows), int(15 * width))}")
+    for panel in panels[: len(values) : columns]:
+        panel.set_ylabel(name)
     handles = [Line2D([], [], label=label, **style) for label, style in looks.items()]
     figure.legend(handles=handles, loc="outside upper center", ncols=legend_columns)
     return figure

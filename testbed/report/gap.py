@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -38,19 +37,37 @@ def gaps(radio: Run, simulated: Run) -> list[Gap]:
     return found
 
 
-def gap_tables(runs: Sequence[Run], names: Sequence[str]) -> dict[str, list[dict[str, str]]]:
-    """By title, for each pair of a run on radios and a simulated one."""
-    return {
-        f"{name} against {other}": [_cells(gap) for gap in gaps(radio, simulated)]
-        for (radio, name), (simulated, other) in product(zip(runs, names, strict=True), repeat=2)
-        if radio.rows[0].radio and not simulated.rows[0].radio
-    }
+def gap_tables(runs: Sequence[Run], names: Sequence[str]) -> dict[str, list[dict[str, str]] | str]:
+    """By title, for each run on radios against the simulated runs that have most in common with
+    it; or why there is no table."""
+    tables: dict[str, list[dict[str, str]] | str] = {}
+    simulated = {name: run for run, name in zip(runs, names, strict=True) if not run.rows[0].radio}
+    for radio, name in zip(runs, names, strict=True):
+        found = {other: gaps(radio, run) for other, run in simulated.items() if radio.rows[0].radio}
+        met = {
+            other: {g.row for g in own if g.simulated is not None} for other, own in found.items()
+        }
+        for other, own in found.items():
+            if not any(met[other] < rest for rest in met.values()):
+                table = list(map(_cells, own)) or _mismatch(radio, simulated[other])
+                tables[f"{name} against {other}"] = table
+    return tables
 
 
-def _conditions(run: Run) -> tuple[object, ...]:
+def _mismatch(radio: Run, simulated: Run) -> str:
+    ours, theirs = _conditions(radio), _conditions(simulated)
+    if ours.pop("data") != theirs.pop("data"):
+        return "the runs have different images"
+    for key in sorted(ours.keys() & theirs.keys()):
+        if ours[key] != theirs[key]:
+            return f"{key} is {ours[key]} on the radios, but {theirs[key]} in the simulation"
+    return "the runs have no scheme in common with the same model, k, CSI and number of images"
+
+
+def _conditions(run: Run) -> dict[str, object]:
     link = run.record.experiment["link"]
     known = {key: link[key] for key in FadingSettings.model_fields if key in link}
-    return run.record.data_sha256, FadingSettings.model_validate(known).fading()
+    return FadingSettings.model_validate(known).fading() | {"data": run.record.data_sha256}
 
 
 def _kind(run: Run, row: Row) -> tuple[object, ...]:

@@ -32,17 +32,20 @@ def write_report(runs: Sequence[Run], folder: Path) -> Path:
     names = wording.folder_names([run.folder for run in runs])
     with styled():
         plots = {
-            "snr": embed(curves(runs, "snr_db", "accuracy"), folder, "accuracy-vs-snr"),
-            "k": embed(curves(runs, "k", "accuracy"), folder, "accuracy-vs-k"),
-            "delivery": embed(curves(runs, "snr_db", "delivered"), folder, "delivery"),
+            "snr": embed(curves(runs, "snr_db"), folder, "accuracy-vs-snr"),
+            "delivery": embed(
+                curves(runs, "snr_db", "delivered", "Images delivered (%)"), folder, "delivery"
+            ),
         }
+        if len({row.k for run in runs for row in run.rows}) > 1:
+            plots["k"] = embed(curves(runs, "k"), folder, "accuracy-vs-k")
         sections = [
             _section(run, name, folder, f"-{number + 1}" if len(runs) > 1 else "")
             for number, (run, name) in enumerate(zip(runs, names, strict=True))
         ]
     title = runs[0].record.experiment["name"] if len(runs) == 1 else ", ".join(names)
-    compared = gap_tables(runs, names)
-    return render("run.html", folder / PAGE, title=title, plots=plots, runs=sections, gaps=compared)
+    tables = {"gaps": gap_tables(runs, names), "side_by_side": _side_by_side(runs, names)}
+    return render("run.html", folder / PAGE, title=title, plots=plots, runs=sections, **tables)
 
 
 def render(template: str, path: Path, **values: Any) -> Path:
@@ -55,6 +58,17 @@ def embed(figure: Figure, folder: Path, name: str) -> dict[str, Any]:
     """Save a figure, and return what a template needs to show it."""
     png = base64.b64encode(save(figure, folder, name)).decode()
     return {"png": png, "name": name, "percent": min(100, 100 * figure.get_figwidth() // WIDTH_IN)}
+
+
+def _side_by_side(runs: Sequence[Run], names: Sequence[str]) -> list[dict[str, str]]:
+    """A line for each scheme and point, with each run's accuracy."""
+    lines: dict[tuple[str, ...], dict[str, str]] = {}
+    for run, name in zip(runs, names, strict=True):
+        for cells in map(wording.cells, run.rows):
+            point = {key: cells[key] for key in ("Scheme", "k", "SNR dB")}
+            blank = point | {f"{other} %": "" for other in names}
+            lines.setdefault(tuple(point.values()), blank)[f"{name} %"] = cells["Accuracy %"]
+    return list(lines.values())
 
 
 def _section(run: Run, name: str, folder: Path, suffix: str) -> dict[str, Any]:

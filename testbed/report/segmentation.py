@@ -51,9 +51,7 @@ def _curves(runs: Sequence[Run], along: Literal["snr_db", "k"]) -> Figure:
         return row.model_copy(update=ends)
 
     drawn = [replace(run, rows=list(map(as_accuracy, run.rows))) for run in runs]
-    figure = curves(drawn, along, "accuracy")
-    figure.supylabel("Mean IoU (%)")
-    return figure
+    return curves(drawn, along, name="Mean IoU (%)")
 
 
 def _section(run: Run, name: str) -> dict[str, Any]:

@@ -49,9 +49,13 @@ def legend(row: Row) -> str:
     return ", ".join(word for word in words if word)
 
 
-def channel_words(row: Row) -> str:
-    words = row.radio and f"{row.radio} radios", row.channel, f"CSI: {row.csi}"
-    return ", ".join(word for word in words if word)
+def channel_words(rows: Sequence[Row]) -> str:
+    """Under a figure: each channel, with the kinds of link that had it."""
+    links: dict[str, dict[str, None]] = {}
+    for row in rows:
+        link = f"{row.radio} radios" if row.radio else "simulated"
+        links.setdefault(f"{row.channel}, CSI: {row.csi}", {})[link] = None
+    return "; ".join(f"{channel} ({', '.join(kinds)})" for channel, kinds in links.items())
 
 
 def provenance(scheme: SchemeRecord) -> str:

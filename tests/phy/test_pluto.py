@@ -306,3 +306,13 @@ def test_the_named_radio_passes_the_self_test():
     named = PlutoSettings(uri=os.environ["SEMLINK_TEST_URI"], frequency_hz=frequency_hz or QUIET_HZ)
     checks = list(check_radio(named, transmit=bool(frequency_hz)))
     assert [check for check in checks if check.outcome == "failed"] == []
+
+
+@pytest.mark.parametrize(("share", "outcome"), [(1.0, "ok"), (0.8, "failed")])
+def test_a_real_radio_must_deliver_its_sample_rate(emulator, monkeypatch, share, outcome):
+    needed_s = check._READ * check._READS / 4e6
+    clock = SimpleNamespace(perf_counter=iter([0, needed_s / share]).__next__)
+    monkeypatch.setattr(check, "time", clock)
+    monkeypatch.setattr(check.Pluto, "emulated", property(lambda _: False, lambda *_: None), False)
+    found = {one.name: one.outcome for one in check_radio(settings(emulator), transmit=False)}
+    assert found["sustained rate"] == outcome

@@ -155,5 +155,6 @@ def test_without_the_extra_one_line_says_what_to_install(semlink, monkeypatch):
     assert semlink("export", "cifar10", "a.onnx", "--k", 8) == (
         2,
         "",
-        "semlink: exporting needs the onnx extra: pip install '.[onnx]'\n",
+        'semlink: exporting needs the onnx extra: pip install "onnx>=1.18" "onnxruntime>=1.22" '
+        '"onnxscript>=0.5"\n',
     )

@@ -19,6 +19,7 @@ from semlink.semantic.settings import BpgSettings
 from semlink.testbed import gaps, load_experiment, load_split, open_link, open_run, replay, run
 from semlink.testbed.plan import make_plan
 from semlink.testbed.recording import tag
+from semlink.testbed.report.gap import gap_tables
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -429,6 +430,11 @@ def test_a_trace_and_a_radio_are_compared_with_the_simulation(tmp_path):
     nn.init.zeros_(scheme.head.bias)
     other = run(tables(scheme, link={"channel": "awgn"}, sweep=sweep), tmp_path / "other")
     assert not gaps(radio, other)
+    faded = run(tables(scheme), tmp_path / "faded")
+    assert list(gap_tables([radio, other, simulated], "abc")) == ["a against c"]
+    assert gap_tables([radio, faded], "ab") == {
+        "a against b": "channel is awgn on the radios, but rayleigh in the simulation"
+    }
 
 
 def test_data_without_names_needs_no_model(tmp_path):

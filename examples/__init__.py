@@ -1,0 +1,1 @@
+"""Experiment and training files, and schemes, which `semlink examples` copies out."""

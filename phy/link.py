@@ -93,9 +93,15 @@ def equalise(reception: Reception) -> tuple[Tensor, Tensor]:
         from semlink.phy import tensorflow_bridge
 
         return tensorflow_bridge.equalise(reception)
-    gain = power(reception.channel)
+    channel, variance = map(_once_if_flat, (reception.channel, reception.noise_variance))
+    gain = power(channel)
     erased = (gain < LEAST_GAIN) | ~reception.delivered[:, None]
     gain = gain.masked_fill(erased, 1)
-    symbols = reception.symbols * (reception.channel.conj() * gain.reciprocal())
-    variance = reception.noise_variance / gain
-    return symbols.masked_fill(erased, 0), variance.masked_fill(erased, torch.inf)
+    symbols = reception.symbols * (channel.conj() * gain.reciprocal())
+    variance = (variance / gain).masked_fill(erased, torch.inf).expand_as(symbols).contiguous()
+    return symbols.masked_fill(erased, 0) if erased.any() else symbols, variance
+
+
+def _once_if_flat(values: Tensor) -> Tensor:
+    """A flat channel repeats one value along each row, without copies."""
+    return values[:, :1] if values.stride(1) == 0 else values

@@ -19,6 +19,7 @@ from semlink.phy.emulator import description
 from semlink.phy.emulator.chip import Chip
 from semlink.phy.modem.layout import Header
 from semlink.phy.modem.transmitter import modulate
+from semlink.phy.radio import check
 from semlink.phy.radio import libiio as loader
 from semlink.phy.radio.frame import find, receiver
 from semlink.phy.radio.pluto import Pluto
@@ -305,7 +306,7 @@ def test_the_named_radio_passes_the_self_test():
     frequency_hz = float(os.environ.get("SEMLINK_TEST_FREQUENCY_HZ", 0))
     named = PlutoSettings(uri=os.environ["SEMLINK_TEST_URI"], frequency_hz=frequency_hz or QUIET_HZ)
     checks = list(check_radio(named, transmit=bool(frequency_hz)))
-    assert [check for check in checks if check.outcome == "failed"] == []
+    assert [one for one in checks if one.outcome == "failed"] == []
 
 
 @pytest.mark.parametrize(("share", "outcome"), [(1.0, "ok"), (0.8, "failed")])

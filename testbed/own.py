@@ -18,6 +18,7 @@ from semlink.semantic.settings import OwnSettings
 from semlink.testbed.experiment import Experiment
 from semlink.testbed.own_classes import check_numbering, class_names, run_labels
 from semlink.testbed.readers import Dataset
+from semlink.testbed.results import alike
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Vetted:
         scheme = _scheme(target, settings, self.task, self.seed, self.rows, model, device)
         if self.target is None:
             found = probes.behaviour(scheme, self.symbols)
-            same = all(map(probes.alike, found[:2], self.behaviour[:2]))
+            same = all(map(alike, found[:2], self.behaviour[:2]))
             if not same or scheme.networks.sha256() != self.weights_sha256:
                 raise InputError(
                     f"a worker's {settings.title} is not this host's; have its module load saved "

@@ -1,6 +1,8 @@
 """Which of a run's classes a user's scheme means by each of its own."""
 
-from collections.abc import Mapping, Set
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +18,18 @@ _REMEDY = "list its classes' names, in its own order, as its attribute `classes`
 def class_names(target: Any, title: str) -> tuple[str, ...]:
     """From a list, an array, or a dictionary either way round. Many networks keep a count there."""
     classes = getattr(target, "classes", None)
-    if isinstance(classes, Set):
+    if isinstance(classes, set | frozenset):
         raise InputError(f"scheme {title}: a set has no order; {_REMEDY}")
     if isinstance(classes, Mapping):
         names = dict(classes) if 0 in classes else {n: name for name, n in classes.items()}
         if set(names) != set(range(len(classes))):
             raise InputError(f"scheme {title}: its classes are not numbered from 0; {_REMEDY}")
         classes = [names[number] for number in range(len(names))]
-    classes = classes.tolist() if hasattr(classes, "tolist") else classes  # type: ignore[union-attr]
-    return tuple(map(str, classes)) if isinstance(classes, list | tuple | range) else ()
+    if classes is None or isinstance(classes, Integral):
+        return ()
+    if isinstance(classes, str) or not isinstance(classes, Iterable):
+        raise InputError(f"scheme {title}: its `classes` is not a list; {_REMEDY}")
+    return tuple(map(str, classes.tolist() if hasattr(classes, "tolist") else classes))
 
 
 def run_labels(theirs: tuple[str, ...], ours: tuple[str, ...]) -> list[int] | None:
@@ -34,7 +39,8 @@ def run_labels(theirs: tuple[str, ...], ours: tuple[str, ...]) -> list[int] | No
         return None
     if they_count and not we_count:
         return list(map(int, theirs))
-    loose = {letters(name): label for label, name in enumerate(ours)}
+    spelt = Counter(map(letters, (*theirs, *ours)))  # "a" is not "A" where there are both
+    loose = {letters(name): label for label, name in enumerate(ours) if spelt[letters(name)] == 2}
     exact = {name: label for label, name in enumerate(ours)}
     return [
         exact.get(name, loose.get(letters(name), len(ours) + number))

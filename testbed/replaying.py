@@ -20,7 +20,6 @@ from semlink.phy.files import write_bytes
 from semlink.phy.radio.link import RadioLink
 from semlink.phy.radio.settings import RadioSettings
 from semlink.semantic.card import CARD, Model, bundled_models, open_model
-from semlink.semantic.own.probes import alike
 from semlink.semantic.progress import Progress, silent
 from semlink.semantic.rivals.models import judged_by, open_rival
 from semlink.semantic.settings import OwnSettings, RivalSettings, SchemeSettings, names_object
@@ -31,7 +30,7 @@ from semlink.testbed.experiment import Experiment
 from semlink.testbed.plan import Plan, plan_with, receiving_parts
 from semlink.testbed.readers import Dataset
 from semlink.testbed.recording import RecordedRun
-from semlink.testbed.results import Record, Run, SchemeRecord
+from semlink.testbed.results import Record, Run, SchemeRecord, alike
 from semlink.testbed.settings_file import parse
 from semlink.testbed.sweep import Sweeper
 
@@ -167,7 +166,7 @@ def _check_kinds(experiment: Experiment, recorded: Experiment, sources: list[Sch
 def _sends_alike(now: SchemeRecord, then: SchemeRecord) -> bool:
     """An encoder that draws random numbers is known only by its weights."""
     if then.sends:
-        return alike(now.sends or (), then.sends)
+        return alike(now.sends, then.sends)
     return now.sha256["weights"] == then.sha256.get("weights")
 
 

@@ -62,6 +62,12 @@ class SchemeRecord(Settings):
     """These two sum up what a user's encoder and decoder make of fixed patterns."""
 
 
+def alike(ours: Sequence[float] | None, theirs: Sequence[float] | None) -> bool:
+    """Whether two `sends`, or two `decides`, differ by no more than hosts' rounding."""
+    ours, theirs = ours or (), theirs or ()
+    return len(ours) == len(theirs) and np.allclose(ours, theirs, rtol=0, atol=0.02)
+
+
 class Record(Settings):
     """`run.json`: the resolved experiment, with versions and hashes. Its `format` is the version
     of the whole folder."""

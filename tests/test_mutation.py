@@ -14,9 +14,15 @@ from harness import InputError, trial
 def refuse():
     raise InputError
 
+def masked():
+    try:
+        bytearray(2**31)
+    except MemoryError:
+        raise InputError from None
+
 kinds = [
     lambda: ctypes.string_at(0), lambda: sum(itertools.count()), lambda: time.sleep(60),
-    lambda: bytearray(2**31), lambda: 1 / 0, refuse, int,
+    lambda: bytearray(2**31), lambda: 1 / 0, masked, refuse, int,
 ]
 by_draw = {Random(number).random(): kind for number, kind in enumerate(kinds)}
 
@@ -39,7 +45,6 @@ def test_the_parsers_survive_mutated_inputs_and_accept_some():
 def test_the_harness_notices_a_crash_a_loop_a_stall_an_allocation_and_an_exception():
     command = [sys.executable, "-c", FAULTY]
     told = subprocess.run(command, cwd=HARNESS, capture_output=True, text=True).stdout
-    causes = "SIGSEGV", "SIGPROF", "SIGALRM", "MemoryError", "ZeroDivisionError", "refused", "read"
-    assert [cause in line for cause, line in zip(causes, told.splitlines(), strict=True)] == [
-        True
-    ] * 7
+    faults = "SIGSEGV", "SIGPROF", "SIGALRM", "MemoryError", "ZeroDivision", "behind a refusal"
+    for cause, line in zip((*faults, "refused", "read"), told.splitlines(), strict=True):
+        assert cause in line

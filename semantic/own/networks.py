@@ -7,9 +7,11 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
@@ -25,7 +27,8 @@ class Networks:
 
     def __init__(self, scheme: object, title: str) -> None:
         self._scheme, found = scheme, reached(scheme)
-        self._modules = {id(one): one for one in found if isinstance(one, nn.Module)}
+        held = {id(one): one for one in found if isinstance(one, nn.Module)}
+        self._modules = WeakValueDictionary(held)  # some that are called are made anew each time
         weights = (weight for one in self._modules.values() for weight in one.parameters())
         self._weight = next(weights, None)
         self.declared = getattr(scheme, "framework", None) in ("torch", "tensorflow")
@@ -60,8 +63,7 @@ class Networks:
         def called(network: nn.Module, inputs: object) -> None:
             if id(network) not in known and threading.get_ident() == thread:
                 settle(network)
-                if network.state_dict():  # or it may be one that is made anew at each call
-                    self._modules[id(network)] = network
+                self._modules[id(network)] = network
 
         try:
             for network in self._modules.values():
@@ -81,7 +83,7 @@ class Networks:
         found = reached(self._scheme)
         arrays = [np.asarray(weight) for one in _foreign(found) for weight in _weights(one)]
         arrays += [
-            (value if value.is_complex() else value.dequantize().float()).numpy(force=True)
+            _array(value)
             for one in (*found, *self._modules.values())
             if isinstance(one, nn.Module)
             for value in one.state_dict().values()
@@ -100,6 +102,11 @@ class Networks:
         if ours == theirs:
             raise InputError(f"scheme {title} could be PyTorch's or TensorFlow's; {DECLARE}")
         return "torch" if ours else "tensorflow"
+
+
+def _array(weight: Tensor) -> NDArray[Any]:
+    weight = weight.dequantize() if weight.is_quantized else weight.to_dense()
+    return (weight if weight.is_complex() else weight.float()).numpy(force=True)
 
 
 def _foreign(found: list[Any]) -> list[Any]:

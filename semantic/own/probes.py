@@ -1,7 +1,6 @@
 """Trials of a user's scheme on a few images, before any work."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +13,7 @@ from semlink.semantic.own.scheme import Own
 from semlink.semantic.scheme import Decoded
 
 IMAGES = 4
-_NUMBERS, _TOLERANCE = 8, 0.02
+_NUMBERS = 8
 _CHANNELS = _REPEATS = 8
 
 
@@ -40,12 +39,6 @@ def behaviour(scheme: Own, k: int) -> Behaviour:
     judged = bool((decoded.labels == UNJUDGED).any())
     decides = _summary(*numbers) if sends else ()
     return Behaviour(sends, decides, decoded.pictures is not None, judged)
-
-
-def alike(ours: Sequence[float], theirs: Sequence[float]) -> bool:
-    """Whether two of a `Behaviour`'s summaries differ by no more than rounding."""
-    pairs = zip(ours, theirs, strict=False)
-    return len(ours) == len(theirs) and all(abs(a - b) <= _TOLERANCE for a, b in pairs)
 
 
 def check(scheme: Own, images: Tensor, k: int) -> None:

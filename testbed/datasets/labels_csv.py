@@ -6,6 +6,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -73,6 +74,14 @@ def _file(folder: Path, name: str, where: str) -> Path:
     raise InputError(f"{where}: there is no file {str(folder / name)!r:.300}")
 
 
+def _holds_row(folder: Path, cell: str, delimiter: str) -> bool:
+    """Whether a cell of several lines names a picture, as a note would not."""
+    for piece in cell.replace(delimiter, "\n").replace("\\", "/").split("\n"):
+        with suppress(InputError):
+            return bool(_file(folder, piece.strip(), ""))
+    return False
+
+
 def _spelling(label: str) -> str:
     """One letter may be a class in each case, as in handwriting; a word is a slip.
 
@@ -102,6 +111,11 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
                 line, before = before + 1, lines.line_num
                 if row and lines.line_num == last:
                     raise InputError(f"{path}, line {line} opens a quote that is never closed")
+                if any(_holds_row(path.parent, cell, delimiter) for cell in row if "\n" in cell):
+                    raise InputError(
+                        f"{path}, line {line} opens a quote that takes in the lines after it; "
+                        "remove the stray quotes"
+                    )
                 cells = [cell.strip() for cell in row] + [""] * len(heading)
                 if any(cells[len(heading) :]):
                     raise InputError(

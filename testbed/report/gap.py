@@ -8,7 +8,7 @@ import numpy as np
 
 from semlink.phy.settings import FadingSettings
 from semlink.testbed.report.wording import number
-from semlink.testbed.results import Row, Run
+from semlink.testbed.results import Row, Run, alike
 
 _BEYOND_DB = 0.5  # how far past the simulated sweep's ends a point is still compared
 
@@ -29,7 +29,7 @@ def gaps(radio: Run, simulated: Run) -> list[Gap]:
         curves[_kind(simulated, row)].append((row.measured_snr_db, row.accuracy))
     found = []
     for row in radio.rows:
-        if curve := curves.get(_kind(radio, row)):
+        if (curve := curves.get(_kind(radio, row))) and _behave_alike(row, radio, simulated):
             snrs, accuracies = np.array(sorted(curve)).T
             snr_db = np.nan if row.measured_snr_db is None else row.measured_snr_db
             within = snrs[0] - _BEYOND_DB <= snr_db <= snrs[-1] + _BEYOND_DB
@@ -61,7 +61,10 @@ def _mismatch(radio: Run, simulated: Run) -> str:
     for key in sorted(ours.keys() & theirs.keys()):
         if ours[key] != theirs[key]:
             return f"{key} is {ours[key]} on the radios, but {theirs[key]} in the simulation"
-    return "the runs have no scheme in common with the same model, k, CSI and number of images"
+    return (
+        "the runs have no scheme in common with the same model, k, CSI and number of images; your "
+        "own scheme must also have the same name and code, and sweeps with the same lowest k"
+    )
 
 
 def _conditions(run: Run) -> dict[str, object]:
@@ -71,8 +74,15 @@ def _conditions(run: Run) -> dict[str, object]:
 
 
 def _kind(run: Run, row: Row) -> tuple[object, ...]:
-    source = run.record.schemes[row.scheme].model_dump_json(exclude={"model", "sends", "decides"})
-    return source, row.k, row.images, row.csi
+    """Own schemes can share their weights, or have none, so they go by their names too."""
+    scheme = run.record.schemes[row.scheme]
+    source = scheme.model_dump_json(exclude={"model", "sends", "decides"})
+    return source, scheme.kind == "own" and row.scheme, row.k, row.images, row.csi
+
+
+def _behave_alike(row: Row, *runs: Run) -> bool:
+    one, other = (run.record.schemes[row.scheme] for run in runs)
+    return alike(one.sends, other.sends) and alike(one.decides, other.decides)
 
 
 def _cells(gap: Gap) -> dict[str, str]:

@@ -76,11 +76,19 @@ def _work(attempt, numbers, writer, cpu_s, wall_s):
             for stage in attempt(Random(number)):
                 stages.append(stage)
             result = f"outcome {', '.join(stages)}"
-        except InputError:
+        except InputError as error:
             result = f"outcome {', '.join(stages)}: refused"
+            if _ran_out_of_memory(error):
+                result = f"fault MemoryError behind a refusal: {str(error)!a:.200}"
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
             ours = [frame for frame in frames if "/semlink/" in frame.filename] or frames
             place = f"{Path(ours[-1].filename).name}:{ours[-1].lineno}"
             result = f"fault {type(error).__name__} at {place}: {str(error)!a:.200}"
         os.write(writer, f"{time.process_time() - began} {result}\n".encode())
+
+
+def _ran_out_of_memory(error):
+    return error is not None and (
+        isinstance(error, MemoryError) or _ran_out_of_memory(error.__context__)
+    )

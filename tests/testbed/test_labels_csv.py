@@ -33,7 +33,9 @@ def test_another_spelling_gives_the_same_list(read, text):
     [
         ('a,"cat\nb,dog\nc,dog', "line 2 opens a quote that is never closed"),
         ('a,cat,"blurred\nb,dog\nc,dog\n', "line 2 opens a quote that is never closed"),
-        ('a,"cat\nb,dog"\nc,dog', "line 2 has a line break in its label"),
+        ('a,"cat\nb,dog"\nc,dog', "line 2 opens a quote that takes in the lines after it"),
+        ('a,cat,"\nb,dog,"\nc,dog', "line 2 opens a quote that takes in the lines after it"),
+        ('a,"cat\nand dog"\nc,dog', "line 2 has a line break in its label"),
         ("a,cat\nb,“cat”", "line 3 has the label '“cat”', and another has 'cat'"),
         ("a,cat\nb,cat\u200b", "and another has 'cat'"),
         ("a,men's\nb,men’s", "and another has"),

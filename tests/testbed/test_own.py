@@ -17,6 +17,7 @@ from semlink.semantic.own.answers import Task
 from semlink.semantic.own.scheme import Own
 from semlink.semantic.settings import BpgSettings
 from semlink.testbed import gaps, load_experiment, load_split, open_link, open_run, replay, run
+from semlink.testbed.own_classes import run_labels
 from semlink.testbed.plan import make_plan
 from semlink.testbed.recording import tag
 from semlink.testbed.report.gap import gap_tables
@@ -140,6 +141,7 @@ def test_built_in_schemes_score_the_same_as_ones_own(tmp_path):
         (changed(decode=lambda y: torch.zeros(len(y), 1, 28, 28)), "needs a model"),
         (changed(decode=lambda y: torch.zeros(len(y), 28, 28, 1)), r"must be \[4, 1, 28, 28\]"),
         (changed(decode=lambda y: -torch.ones(len(y), 1, 28, 28)), "floats from -1 to -1"),
+        (type("Named", (Linear,), {"classes": lambda _: []}), "`classes` is not a list"),
         (nn.Linear(2, 2), "no encode method"),
         (ScGir, "no arguments"),
         ({"kind": "own"}, "given in Python"),
@@ -339,8 +341,23 @@ def test_numbered_folders_are_matched_by_name_too(tmp_path):
     with pytest.raises(InputError, match="'2' in this run but '10' in alphabetical order"):
         run(tables(scheme, **more), tmp_path / "unsure")
     ways = ["10", "2"], np.array([10, 2]), {"2": 1, "10": 0}, {1: "2", 0: "10"}
+    ways += {0: "10", 1: "2"}.values(), {"10": 0, "2": 1}.keys()
     for number, scheme.classes in enumerate(ways):
         assert run(tables(scheme, **more), tmp_path / str(number)).rows[0].accuracy == 1
+
+
+def test_a_class_is_not_taken_for_its_neighbour_in_another_case():
+    assert run_labels(("A", "a", "B", "t shirt"), ("a", "T-shirt")) == [2, 0, 4, 1]
+
+
+def test_a_layer_without_weights_stays_in_evaluation_and_a_sparse_one_is_hashed(sample):
+    hidden = itertools.repeat(nn.Dropout(0.5)).__next__
+    scheme = changed(decode=lambda scores: hidden()(scores))
+    scheme.register_buffer("graph", torch.eye(3).to_sparse())
+    own = Own(scheme, "s", Task((1, 28, 28), tuple("0123456789")))
+    reception = open_link().transmit(own.encode(sample.images[:20], 8), 5)
+    assert all(own.read(reception)[0].all() for _ in range(2))
+    assert own.networks.sha256() != Own(Linear(), "s", own.task).networks.sha256()
 
 
 def test_masks_are_read_as_scores_or_as_classes():
@@ -427,6 +444,10 @@ def test_a_trace_and_a_radio_are_compared_with_the_simulation(tmp_path):
     sweep = {"k": 8, "snr_db": [0, 10]}
     simulated = run(tables(scheme, link={"channel": "awgn"}, sweep=sweep), tmp_path / "simulated")
     assert [gap.simulated is not None for gap in gaps(radio, simulated)] == [True]
+    blind = changed(decode=lambda scores: scores.flip(1))  # the same weights
+    for name, others in enumerate([[blind], [{"kind": blind, "name": "Linear"}], [blind, scheme]]):
+        two = run(tables(*others, link={"channel": "awgn"}, sweep=sweep), tmp_path / str(name))
+        assert gaps(radio, two) == (gaps(radio, simulated) if scheme in others else [])
     nn.init.zeros_(scheme.head.bias)
     other = run(tables(scheme, link={"channel": "awgn"}, sweep=sweep), tmp_path / "other")
     assert not gaps(radio, other)

@@ -152,7 +152,8 @@ class Own:
                 error.args = (f"{place}: {error}",)
                 raise
             except Exception as error:
-                error.add_note(f"In {place}.")
+                shape = self.task.image_shape
+                error.add_note(f"In {place}. By [data], the images' (C, H, W) is {shape}.")
                 raise
             finally:
                 torch.set_num_threads(threads)

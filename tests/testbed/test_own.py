@@ -398,7 +398,9 @@ def test_a_namesake_that_is_already_imported_is_not_run_in_its_place(project, tm
 def test_a_users_own_error_keeps_its_traceback(tmp_path):
     with pytest.raises(ZeroDivisionError) as error:
         run(tables(changed(lambda x: 1 / 0)), tmp_path)
-    assert error.value.__notes__ == ["In scheme Changed, encode for 8 symbols."]
+    assert error.value.__notes__ == [
+        "In scheme Changed, encode for 8 symbols. By [data], the images' (C, H, W) is (1, 28, 28)."
+    ]
 
 
 def test_an_unfinished_run_does_not_resume_with_another_decoder(project):

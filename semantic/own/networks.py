@@ -27,8 +27,7 @@ class Networks:
 
     def __init__(self, scheme: object, title: str) -> None:
         self._scheme, found = scheme, reached(scheme)
-        held = {id(one): one for one in found if isinstance(one, nn.Module)}
-        self._modules = WeakValueDictionary(held)  # some that are called are made anew each time
+        self._modules = WeakValueDictionary(_by_id(found))  # some are made anew for each call
         weights = (weight for one in self._modules.values() for weight in one.parameters())
         self._weight = next(weights, None)
         self.declared = getattr(scheme, "framework", None) in ("torch", "tensorflow")
@@ -84,8 +83,7 @@ class Networks:
         arrays = [np.asarray(weight) for one in _foreign(found) for weight in _weights(one)]
         arrays += [
             _array(value)
-            for one in (*found, *self._modules.values())
-            if isinstance(one, nn.Module)
+            for one in {**self._modules, **_by_id(found)}.values()
             for value in one.state_dict().values()
             if isinstance(value, Tensor) and not nn.parameter.is_lazy(value)
         ]
@@ -102,6 +100,10 @@ class Networks:
         if ours == theirs:
             raise InputError(f"scheme {title} could be PyTorch's or TensorFlow's; {DECLARE}")
         return "torch" if ours else "tensorflow"
+
+
+def _by_id(found: list[Any]) -> dict[int, nn.Module]:
+    return {id(one): one for one in found if isinstance(one, nn.Module)}
 
 
 def _array(weight: Tensor) -> NDArray[Any]:

@@ -13,6 +13,7 @@ from typing import Any
 
 TENSORFLOW = {"keras", "tensorflow", "tf_keras"}
 FRAMEWORKS = {"torch", *TENSORFLOW}
+_LIBRARIES = {"semlink", *FRAMEWORKS, *sys.stdlib_module_names}
 _DEPTH, _ITEMS = 6, 100
 
 
@@ -42,7 +43,7 @@ def is_code(value: object) -> bool:
 
 
 def _is_users(code: object) -> bool:
-    return not packages(code) & {"semlink", *FRAMEWORKS, *sys.stdlib_module_names}
+    return not packages(code) & _LIBRARIES
 
 
 def _parts(value: Any) -> Iterator[Any]:

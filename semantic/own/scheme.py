@@ -134,10 +134,8 @@ class Own:
     def _calling(self, method: str, k: int, inputs: Tensor) -> Iterator[None]:
         """With all of torch's threads, and with random draws that follow from the inputs."""
         place, device = f"scheme {self.title}, {method} for {k} symbols", self.networks.device
-        seed, threads = (
-            derive_seed(self._seed, method, fingerprint(inputs)),
-            torch.get_num_threads(),
-        )
+        seed = derive_seed(self._seed, method, fingerprint(inputs))
+        threads = torch.get_num_threads()
         gpus = [device.index] if device.type == "cuda" else []
         first = place not in self._watched
         self._watched.add(place)

@@ -43,7 +43,9 @@ def gap_tables(runs: Sequence[Run], names: Sequence[str]) -> dict[str, list[dict
     tables: dict[str, list[dict[str, str]] | str] = {}
     simulated = {name: run for run, name in zip(runs, names, strict=True) if not run.rows[0].radio}
     for radio, name in zip(runs, names, strict=True):
-        found = {other: gaps(radio, run) for other, run in simulated.items() if radio.rows[0].radio}
+        if name in simulated:
+            continue
+        found = {other: gaps(radio, run) for other, run in simulated.items()}
         met = {
             other: {g.row for g in own if g.simulated is not None} for other, own in found.items()
         }
